@@ -1,0 +1,58 @@
+"""Watch, record and compare GPUs and MIG slices. Names load on first use, so importing is instant."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gpuwidget.errors import Error
+
+if TYPE_CHECKING:
+    from gpuwidget.analysis.compare import Comparison, compare
+    from gpuwidget.analysis.findings import Finding, Thresholds
+    from gpuwidget.magics import load_ipython_extension
+    from gpuwidget.recording.loading import load
+    from gpuwidget.recording.model import Recording
+    from gpuwidget.recording.recorder import Recorder, record
+    from gpuwidget.recording.spans import span
+    from gpuwidget.ui.panel import Panel, watch
+
+__version__ = "0.1.0"
+__all__ = [
+    "Comparison",
+    "Error",
+    "Finding",
+    "Panel",
+    "Recorder",
+    "Recording",
+    "Thresholds",
+    "compare",
+    "load",
+    "load_ipython_extension",
+    "record",
+    "span",
+    "watch",
+]
+
+_MODULES = {
+    "Comparison": "analysis.compare",
+    "Finding": "analysis.findings",
+    "Panel": "ui.panel",
+    "Recorder": "recording.recorder",
+    "Recording": "recording.model",
+    "Thresholds": "analysis.findings",
+    "compare": "analysis.compare",
+    "load": "recording.loading",
+    "load_ipython_extension": "magics",
+    "record": "recording.recorder",
+    "span": "recording.spans",
+    "watch": "ui.panel",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'gpuwidget' has no attribute {name!r}")
+    return getattr(import_module(f"gpuwidget.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from gpuwidget.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Plain functions over a `Recording`. No widgets."""

@@ -1,0 +1,33 @@
+"""Means and peaks per device."""
+
+import numpy as np
+import pandas as pd
+
+from gpuwidget.metrics import METRICS
+from gpuwidget.recording.model import Recording
+
+
+def summarise(recording: Recording) -> pd.DataFrame:
+    """Means are weighted by the time that each sample covers; gaps and unknown values count for nothing."""
+    samples, size = recording.samples, len(recording.devices)
+    codes, dt = samples["device"].cat.codes.to_numpy(), samples["dt"].to_numpy()
+    peaks = samples.groupby("device", observed=False)[list(METRICS)].max()
+    columns = {}
+    for name in METRICS:
+        values = samples[name].to_numpy()
+        known = ~np.isnan(values)
+        seconds = np.bincount(codes, np.where(known, dt, 0), size)
+        totals = np.bincount(codes, np.where(known, values * dt, 0), size)
+        columns[f"{name}_mean"] = totals / np.where(seconds > 0, seconds, np.nan)
+        columns[f"{name}_max"] = peaks[name].to_numpy()
+    table = pd.DataFrame(columns, index=recording.devices.index)
+    table.attrs["notes"] = caveats(recording)
+    return table
+
+
+def caveats(recording: Recording) -> list[str]:
+    """What must be said beside this recording's figures."""
+    said = ["Simulated data, not a real GPU."] if recording.simulated else []
+    if recording.interrupted:
+        said.append("Interrupted or still running: the recording has no proper end.")
+    return said + list(recording.notes) + list(recording.events["message"].unique()[:5])

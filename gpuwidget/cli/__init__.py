@@ -1,0 +1,26 @@
+"""The `gpuwidget` command. Each command imports what it needs when it runs, so that the others start fast."""
+
+import sys
+
+import click
+
+from gpuwidget import __version__
+from gpuwidget.cli.record import record
+from gpuwidget.errors import Error, tell
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="gpuwidget")
+def gpuwidget() -> None:
+    """Watch, record and compare GPUs and MIG slices."""
+
+
+gpuwidget.add_command(record)
+
+
+def main() -> None:
+    try:
+        gpuwidget(prog_name="gpuwidget")
+    except Error as error:
+        tell(" ".join(str(error).splitlines()))
+        sys.exit(1)

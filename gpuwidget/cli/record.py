@@ -1,0 +1,121 @@
+"""`gpuwidget record`: records around a command, for a while, or until interrupted."""
+
+import os
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from gpuwidget.cli.common import progress, sampling_options
+from gpuwidget.errors import Error, tell
+from gpuwidget.options import check_options
+from gpuwidget.recording.recorder import Recorder
+
+_PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("-o", "--output", required=True, metavar="FILE", help="The Parquet file to write.")
+@click.option(
+    "--duration", type=click.FloatRange(0, min_open=True), help="Stop recording after this many seconds."
+)
+@click.option("--label", help="The run's name in comparisons (default: the file's stem).")
+@click.option("--tag", "tags", multiple=True, metavar="KEY=VALUE", help="A note to store; may be repeated.")
+@click.option("--text/--no-text", default=True, help="Store the command line (the default).")
+@sampling_options
+@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+def record(
+    output: str,
+    duration: float | None,
+    label: str | None,
+    tags: tuple[str, ...],
+    text: bool,
+    command: tuple[str, ...],
+    **options: Any,
+) -> None:
+    """Record GPUs while COMMAND runs, for --duration, or until Ctrl-C.
+
+    COMMAND keeps its streams, signals and exit status. A summary goes to stderr.
+
+    \b
+      gpuwidget record -o run.parquet -- python train.py
+      gpuwidget record -o idle.parquet --duration 60
+    """
+    if any("=" not in tag for tag in tags):
+        raise Error("Write each tag as --tag KEY=VALUE.")
+    pairs = dict(tag.split("=", 1) for tag in tags)
+    recorder = Recorder(output, check_options(**options), label=label, tags=pairs, text=text, command=command)
+    signals = _Signals()
+    status = 0
+    try:
+        if command:
+            status = _run(command, duration, signals, recorder)
+        else:
+            deadline = time.monotonic() + (duration or float("inf"))
+            while not signals.received and recorder.running and time.monotonic() < deadline:
+                time.sleep(max(0.0, min(0.2, deadline - time.monotonic())))
+    finally:
+        _finish(recorder, interrupted=signals.terminated or status == 128 + signal.SIGKILL)
+    raise SystemExit(status)
+
+
+class _Signals:
+    """Passes signals on to the command, and lets us outlive it to seal the file."""
+
+    def __init__(self) -> None:
+        self.received: list[int] = []
+        self.child: subprocess.Popen[bytes] | None = None
+        for name in _PASSED_ON:
+            number = signal.Signals[name]
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, which the command must inherit
+                signal.signal(number, self._receive)
+
+    @property
+    def terminated(self) -> bool:
+        return signal.SIGTERM in self.received or signal.SIGHUP in self.received
+
+    def _receive(self, number: int, frame: object) -> None:
+        self.received.append(number)
+        from_keyboard = number in (signal.SIGINT, signal.SIGQUIT) and _in_foreground()
+        if self.child and not from_keyboard:  # the terminal has signalled the command itself
+            self.child.send_signal(number)
+
+
+def _in_foreground() -> bool:
+    with suppress(OSError), open("/dev/tty", "rb") as terminal:  # noqa: PTH123
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
+def _run(command: tuple[str, ...], duration: float | None, signals: _Signals, recorder: Recorder) -> int:
+    try:
+        signals.child = child = subprocess.Popen(command, close_fds=False)
+    except OSError as error:
+        tell(f"Cannot run {command[0]}: {error.strerror}.")
+        return 127 if isinstance(error, FileNotFoundError) else 126
+    try:
+        child.wait(duration)
+    except subprocess.TimeoutExpired:
+        _finish(recorder, interrupted=False)
+    status = child.wait()
+    return 128 - status if status < 0 else status
+
+
+def _finish(recorder: Recorder, *, interrupted: bool) -> None:
+    """Nothing that fails here may change the command's exit status."""
+    if recorder.stopped:
+        return
+    try:
+        recorder.halt(interrupted=interrupted)
+        with progress(f"Sealing {recorder.path.name}"):
+            recording = recorder.stop()
+        from gpuwidget.analysis.text import summary_text
+
+        click.echo(summary_text(recording, brief=True), err=True)
+        if recorder.path.exists():
+            tell(f"Saved {recorder.path}")
+    except Exception as error:
+        tell(f"{recorder.path} could not be summarised ({error}).")

@@ -1,0 +1,57 @@
+"""What a device and a process on it are."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    """A whole GPU, a sliced board, or a slice. None means unknown."""
+
+    kind: Literal["gpu", "slice"] = "gpu"
+    name: str | None = None
+    uuid: str | None = None
+    pci_bus: str | None = None
+    vendor: str | None = None
+    """"nvidia", "amd" or "intel"."""
+    node: str
+    parent: str | None = None
+    """The id of a slice's board."""
+    profile: str | None = None
+    gpu_instance: int | None = None
+    gpu_share: float | None = 1.0
+    sm_count: int | None = None
+    mem_total: float | None = None
+    power_limit: float | None = None
+    mine: bool = False
+    """The watched program may compute on it. A sliced board is nobody's: its slices are."""
+    simulated: bool = False
+    index: str | None = None
+    """The vendor tool's number for it: "3", or "3/1" for a slice of that board."""
+    ordinal: int | None = None
+    """Its number in the watched program, as in `cuda:0`."""
+    why: str | None = None
+    """Why it is or is not mine."""
+
+    @property
+    def id(self) -> str:
+        """The node plus the UUID, else the bus, else the index. It holds no comma or white space."""
+        return re.sub(r"[,\s]", "_", f"{self.node}:{self.uuid or self.pci_bus or self.index}")
+
+
+class Process(NamedTuple):
+    pid: int
+    name: str | None
+    memory: int | None
+    mine: bool | None
+    """None when it cannot be known, as in a container that is given the host's pids."""
+
+
+def node_of(device_id: str) -> str:
+    return device_id.partition(":")[0]
+
+
+def short_name(name: str | None) -> str:
+    """ "NVIDIA H100 80GB HBM3 MIG 3g.40gb" becomes "H100 80GB"."""
+    return re.sub(r"^(NVIDIA|Tesla) | HBM\w+| MIG .*", "", name or "") or "GPU"

@@ -1,0 +1,69 @@
+"""The options that `watch`, `record` and the command line share, checked once."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+
+from gpuwidget.errors import Error
+
+MIN_INTERVAL = 0.1
+SIMULATIONS = ("both", "gpu", "slice", "node", "stalls")
+
+DeviceChoice = str | int | Sequence[str | int]
+
+
+@dataclass(frozen=True)
+class Options:
+    devices: Sequence[str] = ("mine",)
+    interval: float = 1.0
+    gpm: bool = True
+    dcgm: bool = False
+    simulate: str | None = None
+    job: str | None = None
+    hosts: Sequence[str] = ()
+    neighbours: bool = False
+    """Also sample the devices that were not chosen, for the panel's mine/all switch."""
+
+
+def check_options(
+    *,
+    devices: DeviceChoice = "mine",
+    interval: float = 1.0,
+    gpm: bool = True,
+    dcgm: bool = False,
+    simulate: bool | str | None = False,
+    job: int | str | None = None,
+    hosts: str | Sequence[str] | None = None,
+    neighbours: bool = False,
+) -> Options:
+    if not isinstance(interval, Real) or not MIN_INTERVAL <= float(interval) < math.inf:
+        raise Error(f"interval must be a number of seconds, {MIN_INTERVAL} or more; got {interval!r}.")
+    simulation = SIMULATIONS[0] if simulate is True else simulate or None
+    if simulation is not None and simulation not in SIMULATIONS:
+        raise Error(f"simulate must be True or one of {', '.join(SIMULATIONS)}; got {simulate!r}.")
+    if job is not None and hosts:
+        raise Error("job and hosts are two ways to name the nodes; give only one.")
+    return Options(
+        devices=_device_choice(devices),
+        interval=float(interval),
+        gpm=bool(gpm),
+        dcgm=bool(dcgm),
+        simulate=simulation,
+        job=None if job is None else str(job),
+        hosts=_entries(hosts) if hosts else (),
+        neighbours=neighbours,
+    )
+
+
+def _entries(given: DeviceChoice) -> tuple[str, ...]:
+    parts = given.split(",") if isinstance(given, str) else given if isinstance(given, Sequence) else [given]
+    return tuple(str(part).strip() for part in parts)
+
+
+def _device_choice(devices: DeviceChoice) -> tuple[str, ...]:
+    entries = tuple(entry.removeprefix("cuda:") for entry in _entries(devices))
+    named = all(entry.isdecimal() or entry.startswith(("GPU-", "MIG-")) for entry in entries)
+    if entries not in (("mine",), ("all",)) and not (entries and named):
+        raise Error(f'devices must be "mine", "all", CUDA ordinals or UUIDs (GPU-…, MIG-…); got {devices!r}.')
+    return entries

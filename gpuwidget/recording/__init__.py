@@ -1,0 +1,1 @@
+"""Recordings: making, storing and loading them."""

@@ -1,0 +1,201 @@
+"""Reads a journal, whole or cut anywhere, into a `Recording`."""
+
+import io
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from gpuwidget.devices import Process
+from gpuwidget.errors import Error
+from gpuwidget.recording.model import Recording
+from gpuwidget.sampling import protocol
+from gpuwidget.sampling.ledger import Ledger
+
+MAGIC = b'e,0.0000,,1/1,{"event":"journal"'
+
+
+def check_header(event: protocol.Event, name: str) -> list[str]:
+    """The journal's columns, if this release can read it."""
+    if event.fields["version"] > protocol.VERSION:
+        raise Error(
+            f"{name} was written by a newer gpuwidget (journal version {event.fields['version']}); upgrade to read it."
+        )
+    return list(event.fields["columns"])
+
+
+def parse_rows(lines: Sequence[bytes], subject: str, columns: Sequence[str]) -> pa.Table:
+    """Sample or host lines as a table. Damaged lines are left out."""
+    types = {"kind": pa.string(), "elapsed": pa.float64(), subject: pa.string(), "dt": pa.float64()}
+    types |= dict.fromkeys(columns, pa.float64())
+    try:
+        table = pyarrow.csv.read_csv(
+            io.BytesIO(b"\n".join([*lines, b""])),
+            pyarrow.csv.ReadOptions(column_names=list(types), use_threads=False),
+            pyarrow.csv.ParseOptions(quote_char=False, invalid_row_handler=lambda row: "skip"),
+            pyarrow.csv.ConvertOptions(column_types=types),
+        )
+    except pa.ArrowInvalid:
+        if len(lines) <= 1:
+            table = pa.schema(types).empty_table()
+        else:
+            halves = lines[: len(lines) // 2], lines[len(lines) // 2 :]
+            return pa.concat_tables(parse_rows(half, subject, columns) for half in halves)
+    return table.drop_columns("kind")
+
+
+def read_journal(chunks: Iterable[bytes], name: str) -> Recording:
+    reader = _Reader(name)
+    lines = protocol.LineBuffer()
+    for chunk in chunks:
+        reader.take(lines.feed(chunk))
+    return reader.finish()
+
+
+class _Reader:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._ledger = Ledger()
+        self._decoder = protocol.EventDecoder()
+        self._columns: list[str] = []
+        self._samples: list[pa.Table] = []
+        self._host: list[pa.Table] = []
+        self._damaged = 0
+        self._latest = 0.0
+        self._clock: list[tuple[float, float]] = []
+        self._notes: dict[tuple[str, str], dict[str, Any]] = {}
+        self._ever_chosen: set[str] = set()
+        self._running: dict[str, dict[int, Process]] = {}
+        self._processes: list[dict[str, Any]] = []
+        self._events: list[dict[str, Any]] = []
+
+    def take(self, lines: Iterable[bytes]) -> None:
+        samples, host = [], []
+        for line in lines:
+            kind = line[:2]
+            if kind == b"s,":
+                samples.append(line)
+            elif kind == b"h,":
+                host.append(line)
+            elif kind == b"e,":
+                try:
+                    if event := self._decoder.decode(line):
+                        self._apply(event)
+                except (ValueError, KeyError, TypeError):
+                    self._damaged += 1
+            elif not (kind[:1].islower() and kind.endswith(b",")):  # a later release may add kinds
+                self._damaged += 1
+        self._samples.append(parse_rows(samples, "device", self._columns))
+        self._host.append(parse_rows(host, "node", protocol.HOST_COLUMNS))
+        self._damaged += len(samples) + len(host) - len(self._samples[-1]) - len(self._host[-1])
+
+    def _apply(self, event: protocol.Event) -> None:
+        self._ledger.apply(event)
+        given, device = event.fields, event.fields.get("device")
+        self._latest = max(self._latest, event.time)
+        match event.name:
+            case "journal":
+                self._columns = check_header(event, self._name)
+            case "clock":
+                self._clock.append((event.time, float(given["zero"])))
+            case "device" if given["chosen"]:
+                self._ever_chosen.add(given["device"])
+            case "metrics":
+                self._note(given)
+            case "processes" | "gone" if device in self._ledger.devices:
+                self._log_processes(event.time, given["device"])
+            case "notice" | "problem" if given["message"] and not given.get("absent"):
+                row = {"elapsed": event.time, "node": event.node or None, "device": device}
+                self._events.append(row | {"message": given["message"]})
+
+    def _note(self, given: dict[str, Any]) -> None:
+        """Keep where a metric's values came from, and the latest reason for its being missing."""
+        for metric in given["names"]:
+            note = self._notes.setdefault(
+                (given["device"], metric), {"device": given["device"], "metric": metric}
+            )
+            if given["reason"]:
+                note["reason"] = given["reason"]
+            if not given["reason"] or "source" not in note:
+                note |= {"scope": given["scope"], "source": given["source"]}
+
+    def _log_processes(self, elapsed: float, device: str) -> None:
+        listed = self._ledger.devices[device].processes
+        if listed is None:
+            return
+        before, now = self._running.get(device, {}), {process.pid: process for process in listed}
+        self._running[device] = now
+        changed = [(process, True) for pid, process in now.items() if before.get(pid) != process]
+        changed += [
+            (process._replace(memory=None), False) for pid, process in before.items() if pid not in now
+        ]
+        self._processes += [
+            {"elapsed": elapsed, "device": device, **process._asdict(), "running": running}
+            for process, running in changed
+        ]
+
+    def finish(self) -> Recording:
+        if not self._columns:
+            raise Error(
+                f"{self._name} is cut short or damaged in its first line, so it holds nothing to load."
+            )
+        ledger, chosen = self._ledger, self._ever_chosen
+        samples = pa.concat_tables(self._samples, promote_options="default").to_pandas(
+            strings_to_categorical=True
+        )
+        samples = samples[samples["device"].isin(chosen)]
+        host = pa.concat_tables(self._host).to_pandas()
+        duration = (
+            ledger.end.time if ledger.end else float(np.nanmax([self._latest, samples["elapsed"].max()]))
+        )
+        samples = self._place(samples, duration)
+        # Sixteenths of a joule are exact in binary, and so compress far better than decimals.
+        samples["energy"] = (samples.groupby("device", observed=True)["energy"].cumsum() * 16).round() / 16
+        processes = pd.DataFrame([row for row in self._processes if row["device"] in chosen])
+        spans = [
+            asdict(span)
+            | {
+                "start": min(span.start, duration),
+                "end": duration if span.end is None else min(span.end, duration),
+            }
+            for span in ledger.spans.values()
+        ]
+        info = dict(ledger.info)
+        unlisted = sorted(chosen - self._running.keys())
+        return Recording.build(
+            samples,
+            [{"device": id_, **vars(state.device)} for id_, state in ledger.devices.items() if id_ in chosen],
+            metrics=list(self._notes.values()),
+            spans=spans,
+            host=self._place(host, duration),
+            processes=self._stamp(processes) if len(processes) else None,
+            events=[row for row in self._events if row["device"] in (None, *chosen)],
+            label=info.pop("label", "run"),
+            tags=info.pop("tags", {}),
+            duration=duration,
+            interrupted=ledger.end is None or bool(ledger.end.fields.get("interrupted")),
+            notes=tuple(
+                [f"{self._damaged} damaged line(s) of the journal were skipped."] * bool(self._damaged)
+                + (ledger.unmatched() if chosen else ledger.notices())
+            ),
+            info=info | {"drivers": ledger.drivers, "origin": "gpuwidget", "processes_unknown": unlisted},
+        )
+
+    def _place(self, rows: pd.DataFrame, duration: float) -> pd.DataFrame:
+        """Trim rows to the run (its last tick comes just after the stop) and put them in order."""
+        end = rows["elapsed"].clip(upper=duration)
+        dt = (end - (rows["elapsed"] - rows["dt"]).clip(lower=0)).round(4)
+        placed = rows.assign(elapsed=end, dt=dt)[dt > 0]
+        return self._stamp(placed.sort_values("elapsed", kind="stable"))
+
+    def _stamp(self, rows: pd.DataFrame) -> pd.DataFrame:
+        if not self._clock:
+            return rows
+        since, zeros = np.array(self._clock).T
+        zero = zeros[np.maximum(0, np.searchsorted(since, rows["elapsed"], side="right") - 1)]
+        milliseconds = ((rows["elapsed"] + zero) * 1000).round().astype("int64")
+        return rows.assign(time=milliseconds.astype("datetime64[ms]").dt.tz_localize("UTC"))

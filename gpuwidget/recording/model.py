@@ -1,0 +1,170 @@
+"""`Recording`: the one model behind live samples, saved runs and imported logs."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gpuwidget.devices import Device
+from gpuwidget.metrics import METRICS
+from gpuwidget.recording import schema
+from gpuwidget.units import quantity
+
+if TYPE_CHECKING:
+    from gpuwidget.analysis.findings import Finding, Thresholds
+
+SpanChoice = str | int | None
+"""A span's name, a cell's execution count, or None for the whole run."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Recording:
+    """A run's samples and all that is known about them. docs/format.md lists the columns.
+
+    A sample covers the `dt` seconds that end at its `elapsed`; time that no sample covers is a gap.
+    """
+
+    samples: pd.DataFrame
+    devices: pd.DataFrame
+    metrics: pd.DataFrame
+    spans: pd.DataFrame
+    host: pd.DataFrame
+    processes: pd.DataFrame
+    """A row whenever a process appears on a device, changes, or leaves (`running` is then False)."""
+    events: pd.DataFrame
+    """What went wrong while recording, such as a crashed sampler or a lost GPU."""
+    label: str
+    duration: float
+    tags: dict[str, Any] = field(default_factory=dict)
+    interrupted: bool = False
+    """It has no proper end: the program was killed, the disk filled, or it is still being written."""
+    time_estimated: bool = False
+    """The log had no timestamps and no hint, so `elapsed` and `duration` rest on an assumed interval."""
+    notes: tuple[str, ...] = ()
+    """Caveats that a reader of the figures should know."""
+    info: dict[str, Any] = field(default_factory=dict)
+    """`interval`, `host`, `drivers`, `job`, `command`, and `origin` (the tool that wrote it), where known."""
+
+    @classmethod
+    def build(
+        cls,
+        samples: pd.DataFrame,
+        devices: Sequence[Device] | Sequence[Mapping[str, Any]],
+        *,
+        metrics: Sequence[Mapping[str, Any]] = (),
+        spans: Any = None,
+        host: Any = None,
+        processes: Any = None,
+        events: Any = None,
+        label: str = "run",
+        duration: float | None = None,
+        **facts: Any,
+    ) -> "Recording":
+        """Make a recording from partial tables (frames or lists of dicts). What they leave out is unknown."""
+        described = [{"device": d.id, **vars(d)} if isinstance(d, Device) else d for d in devices]
+        device_table = schema.conform(described, schema.DEVICES).set_index("device")
+        rows = schema.conform(samples, schema.SAMPLES)
+        rows["device"] = rows["device"].cat.set_categories(list(device_table.index))
+        if duration is None:
+            duration = float(rows["elapsed"].max()) if len(rows) else 0.0
+        return cls(
+            samples=rows,
+            devices=device_table,
+            metrics=_complete_notes(metrics, rows, device_table, facts.get("info", {}).get("origin")),
+            spans=schema.conform(spans, schema.SPANS),
+            host=schema.conform(host, schema.HOST),
+            processes=schema.conform(processes, schema.PROCESSES),
+            events=schema.conform(events, schema.EVENTS),
+            label=label,
+            duration=duration,
+            **facts,
+        )
+
+    @property
+    def simulated(self) -> bool:
+        return bool(self.devices["simulated"].any())
+
+    @property
+    def working_devices(self) -> pd.DataFrame:
+        """The devices that the run computed on: mine if any are, and never a board beside its own slices."""
+        units = self.devices[~self.devices.index.isin(self.devices["parent"].dropna())]
+        return units[units["mine"]] if units["mine"].any() else units
+
+    def during(self, span: SpanChoice) -> "Recording":
+        """The part inside a named span or a cell. Spans of one name are joined end to end."""
+        from gpuwidget.recording.excerpt import excerpt
+
+        return self if span is None else excerpt(self, span)
+
+    def summary(self, span: SpanChoice = None) -> pd.DataFrame:
+        """Per device, `<metric>_mean` (weighted by time, skipping gaps) and `<metric>_max`."""
+        from gpuwidget.analysis.summary import summarise
+
+        return summarise(self.during(span))
+
+    def findings(self, span: SpanChoice = None, *, thresholds: "Thresholds | None" = None) -> "list[Finding]":
+        """What holds this run back, most important first."""
+        from gpuwidget.analysis.findings import find
+
+        return find(self.during(span), thresholds)
+
+    def forecast(self, span: SpanChoice = None) -> pd.DataFrame:
+        """The expected slowdown, cost and memory fit of this run on each MIG profile of its GPU."""
+        from gpuwidget.analysis.forecast import forecast
+
+        return forecast(self.during(span))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one Parquet file. A file already there is moved aside."""
+        from gpuwidget.recording.storage import save
+
+        save(self, path)
+
+    def _ipython_display_(self) -> None:
+        from gpuwidget.ui.panel import watch
+
+        watch(self, dock=False)
+
+    def __repr__(self) -> str:
+        marks = [mark for mark in ("simulated", "interrupted") if getattr(self, mark)]
+        facts = [
+            quantity(self.duration, "s"),
+            f"{len(self.devices)} device(s)",
+            f"{len(self.samples)} samples",
+        ]
+        return f"<Recording {self.label!r}: {', '.join(facts + marks)}>"
+
+
+def _complete_notes(
+    given: Sequence[Mapping[str, Any]], samples: pd.DataFrame, devices: pd.DataFrame, origin: str | None
+) -> pd.DataFrame:
+    """A row for every device and metric, with a reason exactly where a value is missing."""
+    known = {(note["device"], note["metric"]): note for note in given}
+    codes = samples["device"].cat.codes.to_numpy() + 1
+    totals = np.bincount(codes, minlength=len(devices) + 1)[1:]
+    gaps = {
+        name: np.bincount(codes[samples[name].isna()], minlength=len(devices) + 1)[1:] for name in METRICS
+    }
+    unreported = (
+        f"Not in this {origin} log."
+        if origin not in (None, "gpuwidget")
+        else "This device does not report it."
+    )
+    rows = []
+    for position, (device, kind) in enumerate(devices["kind"].items()):
+        for name, metric in METRICS.items():
+            note = known.get((device, name), {})
+            scope = "slice" if kind == "slice" and metric.scope == "device" else "board"
+            missing = gaps[name][position]
+            reason = note.get("reason")
+            if missing:
+                reason = reason or (
+                    unreported if missing == totals[position] else "Some samples have no value."
+                )
+            elif totals[position]:
+                reason = None
+            rows.append((device, name, note.get("scope") or scope, note.get("source", origin), reason))
+    return pd.DataFrame(rows, columns=list(schema.NOTES), dtype=object)

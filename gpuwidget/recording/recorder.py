@@ -1,0 +1,197 @@
+"""`record`: samples into a journal, and seals it into one Parquet file at the end."""
+
+import atexit
+import json
+import os
+import socket
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+from gpuwidget.errors import Error, tell
+from gpuwidget.options import DeviceChoice, Options, check_options
+from gpuwidget.recording import files, spans
+from gpuwidget.sampling.ledger import Ledger
+from gpuwidget.sampling.session import Batch, Session
+
+if TYPE_CHECKING:
+    from gpuwidget.recording.model import Recording
+
+
+def record(
+    path: str | os.PathLike[str],
+    *,
+    devices: DeviceChoice = "mine",
+    interval: float = 1.0,
+    gpm: bool = True,
+    dcgm: bool = False,
+    simulate: bool | str = False,
+    job: int | str | None = None,
+    hosts: str | Sequence[str] | None = None,
+    label: str | None = None,
+    tags: Mapping[str, Any] | None = None,
+    text: bool = True,
+) -> "Recorder":
+    """Record to `path` until the `with` block ends or `stop()` is called. Returns once sampling runs.
+
+    `text=False` leaves the first line of each cell out of the file. docs/api.md explains the other options.
+    """
+    options = check_options(
+        devices=devices, interval=interval, gpm=gpm, dcgm=dcgm, simulate=simulate, job=job, hosts=hosts
+    )
+    return Recorder(path, options, label=label, tags=tags, text=text)
+
+
+def describe_run(options: Options, label: str, tags: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The facts that open a journal."""
+    try:
+        plain_tags = json.loads(json.dumps(dict(tags or {}), default=str))
+    except (TypeError, ValueError) as error:
+        raise Error(f'tags must be a dict with text keys, such as {{"batch": 64}}; got {tags!r}.') from error
+    job = options.job if options.job not in (None, "current") else os.environ.get("SLURM_JOB_ID")
+    return {
+        "label": str(label),
+        "tags": plain_tags,
+        "interval": options.interval,
+        "host": socket.gethostname(),
+        "job": job,
+    }
+
+
+class Recorder:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        options: Options,
+        *,
+        label: str | None = None,
+        tags: Mapping[str, Any] | None = None,
+        text: bool = True,
+        command: Sequence[str] | None = None,
+    ) -> None:
+        """A wrapped `command` must run whatever happens, so having no GPU is then a message and not an error."""
+        self.path = files.target(path)
+        info = describe_run(options, self.path.stem if label is None else label, tags)
+        self._ledger = Ledger()
+        self._sealed: Recording | None = None
+        self._started = self.stopped = False
+        with files.writing(self.path):
+            if files.journal_path(self.path).exists():
+                files.move_aside(self.path, with_journal=True)
+            self._journal = files.journal_path(self.path).open("x+b", buffering=0)
+        self._session = Session(options, self._journal.fileno(), live=False)
+        try:
+            self._session.send("info", **info, command=list(command) if command and text else None)
+            self._session.listen(self._hear)
+            self._session.wait_until_settled()
+            self._check_start(tolerant=bool(command))
+            with files.writing(self.path):
+                files.move_aside(self.path, with_journal=False)
+        except BaseException:
+            self._session.stop()
+            self._remove_journal()
+            raise
+        self._started = True
+        spans.join(self._session, text=text)
+        atexit.register(self._stop_quietly)
+
+    def _check_start(self, *, tolerant: bool) -> None:
+        ledger = self._ledger
+        if ledger.unwritable:
+            raise Error(f"Cannot write {self.path}: {ledger.unwritable}. Choose another path.")
+        reasons = " ".join(ledger.notices())
+        if not ledger.devices or ledger.unmatched():
+            message = f"Nothing to record. {reasons or 'The sampler did not start in time.'}"
+            if not tolerant:
+                raise Error(message)
+            tell(f"{message} The command runs all the same.")
+        elif reasons:
+            tell(reasons)
+
+    def _hear(self, batch: Batch) -> None:
+        for event in batch.events:
+            if event.name not in ("begin", "finish"):
+                self._ledger.apply(event)
+            if event.name == "unwritable" and self._started:
+                tell(
+                    f"Recording to {self.path} has stopped: {self._ledger.unwritable}. "
+                    "What was written can be loaded, and your program goes on."
+                )
+
+    @property
+    def recording(self) -> "Recording":
+        """Everything recorded so far."""
+        from gpuwidget.recording.journal_reader import read_journal
+
+        return self._sealed or read_journal(files.chunks(self._journal.fileno()), str(self.path))
+
+    @property
+    def running(self) -> bool:
+        """False once sampling has ended, as it does by itself when a watched job ends."""
+        return self._session.running
+
+    def halt(self, *, interrupted: bool = False) -> None:
+        """End sampling without sealing yet. `interrupted` marks a run that was cut short."""
+        spans.leave(self._session)
+        self._session.stop(interrupted=interrupted)
+
+    def stop(self) -> "Recording":
+        """End sampling, seal the file, and return the recording. Calling it again does no harm."""
+        if self.stopped or not self._session.owned:
+            return self.recording
+        self.halt()
+        self._sealed = self.recording
+        self.stopped = True
+        atexit.unregister(self._stop_quietly)
+        try:
+            path = self._final_path()
+            self._sealed.save(path)
+        except Error as error:
+            if not self._ledger.unwritable:  # else the user has been told
+                tell(f"{error} The journal is kept, and load() opens it.")
+            self._journal.close()
+        else:
+            self.path = path
+            self._remove_journal()
+        return self._sealed
+
+    def _own_journal(self) -> Path | None:
+        """A later recorder to the same path moves our journal aside, so find it by identity."""
+        mine = os.fstat(self._journal.fileno())
+        with suppress(OSError):
+            for candidate in self.path.parent.glob("*.journal"):
+                with suppress(OSError):
+                    if os.path.samestat(mine, candidate.stat()):
+                        return candidate
+        return None
+
+    def _final_path(self) -> Path:
+        journal = self._own_journal()
+        return journal.with_suffix("") if journal else self.path
+
+    def _remove_journal(self) -> None:
+        journal = self._own_journal()
+        self._journal.close()
+        if journal:
+            journal.unlink(missing_ok=True)
+
+    def _stop_quietly(self) -> None:
+        """Whatever goes wrong in sealing must not replace the user's own result or exception."""
+        try:
+            if self._session.owned:
+                self.stop()
+        except Exception as error:
+            tell(f"{self.path} could not be sealed ({error}). The journal is kept, and load() opens it.")
+
+    def __enter__(self) -> "Recorder":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._stop_quietly()
+
+    def __repr__(self) -> str:
+        return f"<Recorder: {'saved' if self.stopped else 'recording to'} {self.path}>"

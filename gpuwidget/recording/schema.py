@@ -1,0 +1,98 @@
+"""The tables of a recording: their columns and types, and how a partial table is completed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpuwidget.metrics import METRICS
+
+TIME = "datetime64[ms, UTC]"
+TEXT = "object"  # str, or None when unknown
+
+SAMPLES = {"time": TIME, "elapsed": "float64", "dt": "float64", "device": "category"} | dict.fromkeys(
+    METRICS, "float64"
+)
+DEVICES = {
+    "device": TEXT,
+    "kind": TEXT,
+    "name": TEXT,
+    "uuid": TEXT,
+    "pci_bus": TEXT,
+    "vendor": TEXT,
+    "node": TEXT,
+    "parent": TEXT,
+    "profile": TEXT,
+    "gpu_instance": "float64",
+    "gpu_share": "float64",
+    "sm_count": "float64",
+    "mem_total": "float64",
+    "power_limit": "float64",
+    "mine": "bool",
+    "simulated": "bool",
+    "index": TEXT,
+    "ordinal": "float64",
+    "why": TEXT,
+}
+NOTES = {"device": TEXT, "metric": TEXT, "scope": TEXT, "source": TEXT, "reason": TEXT}
+SPANS = {
+    "name": TEXT,
+    "kind": TEXT,
+    "start": "float64",
+    "end": "float64",
+    "parent": TEXT,
+    "execution_count": "float64",
+    "source_hash": TEXT,
+    "text": TEXT,
+}
+HOST = {
+    "time": TIME,
+    "elapsed": "float64",
+    "dt": "float64",
+    "node": TEXT,
+    "cpu": "float64",
+    "cpu_busiest": "float64",
+    "cores": "float64",
+    "memory": "float64",
+}
+PROCESSES = {
+    "time": TIME,
+    "elapsed": "float64",
+    "device": TEXT,
+    "pid": "int64",
+    "name": TEXT,
+    "memory": "float64",
+    "mine": "boolean",
+    "running": "bool",
+}
+EVENTS = {"elapsed": "float64", "node": TEXT, "device": TEXT, "message": TEXT}
+
+
+def conform(table: Any, schema: Mapping[str, str]) -> pd.DataFrame:
+    """A frame with exactly the schema's columns and types, from a frame, a list of dicts, or None."""
+    frame = pd.DataFrame(table).reset_index(drop=True)
+    columns = {name: _column(frame, name, dtype) for name, dtype in schema.items()}
+    return pd.DataFrame(columns, copy=False)
+
+
+def _column(frame: pd.DataFrame, name: str, dtype: Any) -> "pd.Series[Any]":
+    if name not in frame:
+        blank: Any = {TEXT: None, "bool": False, "int64": 0, TIME: pd.NaT}.get(dtype, np.nan)
+        return pd.Series(
+            np.full(len(frame), None) if blank is None else blank, index=frame.index, dtype=dtype
+        )
+    column = frame[name]
+    if dtype == TEXT:
+        values = column.to_numpy(dtype=object, copy=True)
+        values[column.isna().to_numpy()] = None
+        column = pd.Series(values, dtype=dtype)
+    if dtype == TIME and column.dtype != TIME:
+        column = pd.to_datetime(column, utc=True, cache=False).dt.floor("ms")
+    return column if column.dtype == dtype else column.astype(dtype)
+
+
+def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    """Rows as plain Python values that JSON can hold, with None for the unknown."""
+    rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    return [{str(name): value for name, value in row.items()} for row in rows]

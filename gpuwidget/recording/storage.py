@@ -1,0 +1,132 @@
+"""The sealed form of a recording: one zstd Parquet file. docs/format.md describes it."""
+
+import json
+import os
+import secrets
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gpuwidget.errors import Error
+from gpuwidget.recording import files, schema
+from gpuwidget.recording.model import Recording
+
+FORMAT_VERSION = 1
+MAGIC = b"PAR1"
+_KEY = b"gpuwidget"
+_FACTS = ("label", "duration", "tags", "interrupted", "time_estimated", "notes", "info")
+
+# The three time series share one table. The `row` column tells them apart, and a prefix their own columns.
+_SERIES = {"device": schema.SAMPLES, "host": schema.HOST, "process": schema.PROCESSES}
+_SHARED = ("time", "elapsed", "dt", "device")
+_ARROW_TYPES = {
+    schema.TIME: pa.timestamp("ms", "UTC"),
+    schema.TEXT: pa.string(),
+    "category": pa.string(),
+    "float64": pa.float64(),
+    "int64": pa.int64(),
+    "bool": pa.bool_(),
+    "boolean": pa.bool_(),
+}
+_STORED_AS = {
+    row: {name: name if row == "device" or name in _SHARED else f"{row}_{name}" for name in columns}
+    for row, columns in _SERIES.items()
+}
+_FIELDS = {
+    _STORED_AS[row][name]: _ARROW_TYPES[dtype]
+    for row, columns in _SERIES.items()
+    for name, dtype in columns.items()
+} | {"row": pa.string()}
+_ENCODINGS = {"time": "DELTA_BINARY_PACKED", "elapsed": "BYTE_STREAM_SPLIT", "energy": "BYTE_STREAM_SPLIT"}
+
+
+def save(recording: Recording, path: str | os.PathLike[str]) -> None:
+    """The file appears whole or not at all."""
+    destination = files.target(path)
+    partial = destination.with_name(f".{secrets.token_hex(4)}.gpuwidget-partial")
+    with files.writing(destination):
+        try:
+            with partial.open("xb") as file:
+                _write(recording, file)
+                file.flush()
+                os.fsync(file.fileno())  # the journal is deleted next
+            files.move_aside(destination, with_journal=False)
+            partial.replace(destination)
+        finally:
+            if partial.exists():
+                partial.unlink()
+
+
+def _write(recording: Recording, file: Any) -> None:
+    metadata = {
+        "format_version": FORMAT_VERSION,
+        **{name: getattr(recording, name) for name in _FACTS},
+        "devices": schema.records(recording.devices.reset_index()),
+        "metrics": schema.records(recording.metrics),
+        "spans": schema.records(recording.spans),
+        "events": schema.records(recording.events),
+    }
+    layout = pa.schema(_FIELDS)
+    with pq.ParquetWriter(
+        file,
+        layout,
+        compression="zstd",
+        use_dictionary=[name for name in _FIELDS if name not in _ENCODINGS],
+        column_encoding=_ENCODINGS,
+        write_page_checksum=True,
+    ) as writer:
+        for row, frame in zip(_SERIES, (recording.samples, recording.host, recording.processes), strict=True):
+            columns = {
+                stored: pa.array(frame[name], from_pandas=True) for name, stored in _STORED_AS[row].items()
+            }
+            columns["row"] = pa.repeat(row, len(frame))
+            arrays = [columns.get(name, pa.nulls(len(frame))).cast(kind) for name, kind in _FIELDS.items()]
+            if len(frame):
+                writer.write_table(pa.table(arrays, schema=layout))
+        writer.add_key_value_metadata({_KEY: json.dumps(metadata, separators=(",", ":"), default=str)})
+
+
+def read_parquet(path: Path) -> Recording:
+    try:
+        with pq.ParquetFile(path, read_dictionary=["device", "row"], page_checksum_verification=True) as file:
+            return _read(file, path)
+    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+        detail = " ".join(str(error).split())[:120]
+        raise Error(
+            f"{path} is damaged or cut short ({detail}). Copy it again, or load its .journal."
+        ) from error
+
+
+def _read(file: pq.ParquetFile, path: Path) -> Recording:
+    stored = (file.metadata.metadata or {}).get(_KEY)
+    if stored is None:
+        raise Error(
+            f"{path} is a Parquet file but not a gpuwidget recording; open it with pandas.read_parquet."
+        )
+    metadata = json.loads(stored)
+    if metadata["format_version"] > FORMAT_VERSION:
+        raise Error(
+            f"{path} was written by a newer gpuwidget (format version {metadata['format_version']}); "
+            "upgrade to read it."
+        )
+    samples, host, processes = (_read_series(file, row) for row in _SERIES)
+    facts = {name: metadata[name] for name in (*_FACTS, "metrics", "spans", "events")}
+    facts["notes"] = tuple(facts["notes"])
+    return Recording.build(samples, metadata["devices"], host=host, processes=processes, **facts)
+
+
+def _read_series(file: pq.ParquetFile, row: str) -> pd.DataFrame:
+    """Each row group holds one kind of row."""
+    column = file.schema_arrow.get_field_index("row")
+    groups = [
+        g
+        for g in range(file.num_row_groups)
+        if file.metadata.row_group(g).column(column).statistics.min == row
+    ]
+    names = {stored: name for name, stored in _STORED_AS[row].items() if stored in file.schema_arrow.names}
+    table = file.read_row_groups(groups, columns=list(names)).rename_columns(list(names.values()))
+    frame: pd.DataFrame = table.to_pandas()
+    return frame

@@ -1,0 +1,31 @@
+"""Appends lines to the journal. No locks and no mmap, because home folders are NFS or Lustre."""
+
+import os
+import threading
+import time
+from contextlib import suppress
+
+SYNC_SECONDS = 5.0
+
+
+class JournalWriter:
+    def __init__(self, descriptor: int, *, sync: bool) -> None:
+        self._descriptor = descriptor
+        self.failure: str | None = None
+        if sync:
+            threading.Thread(target=self._sync_forever, daemon=True).start()
+
+    def append(self, data: bytes) -> None:
+        """After a failure nothing more is written, since a cut line would run into the next one."""
+        try:
+            while data and not self.failure:
+                data = data[os.write(self._descriptor, data) :]
+        except OSError as error:
+            self.failure = error.strerror
+
+    def _sync_forever(self) -> None:
+        """Lets other nodes follow the file, and bounds what a dying node loses. It can block, so it has a thread."""
+        while True:
+            time.sleep(SYNC_SECONDS)
+            with suppress(OSError):
+                os.fsync(self._descriptor)

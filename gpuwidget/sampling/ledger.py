@@ -1,0 +1,118 @@
+"""What the events so far add up to: the devices, their state, and the spans."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from gpuwidget.devices import Device, Process, node_of
+from gpuwidget.sampling.protocol import Event
+from gpuwidget.sources.base import Note, matches
+
+_DEVICE_FIELDS = {entry.name for entry in fields(Device)}
+
+
+@dataclass
+class DeviceState:
+    device: Device
+    chosen: bool = True
+    gone: bool = False
+    problem: str | None = None
+    notes: dict[str, Note] = field(default_factory=dict)
+    processes: list[Process] | None = None
+
+
+@dataclass
+class Span:
+    name: str
+    kind: str
+    start: float
+    end: float | None = None
+    parent: str | None = None
+    execution_count: int | None = None
+    source_hash: str | None = None
+    text: str | None = None
+
+
+_SPAN_FIELDS = {entry.name for entry in fields(Span)}
+
+
+class Ledger:
+    """Events and fields that it does not know are ignored, so that later releases can add some."""
+
+    def __init__(self) -> None:
+        self.devices: dict[str, DeviceState] = {}
+        self.spans: dict[int, Span] = {}
+        self.info: dict[str, Any] = {}
+        self.drivers: dict[str, str] = {}
+        self.sampling = False
+        self.end: Event | None = None
+        self.unwritable: str | None = None
+        self._notices: dict[tuple[str, str], tuple[str, bool]] = {}
+        self._unmatched: dict[str, bool] = {}
+
+    def apply(self, event: Event) -> None:
+        given = event.fields
+        state = self.devices.get(given.get("device", ""))
+        match event.name:
+            case "info":
+                self.info |= given
+            case "hello":  # a new sampler announces again what still exists
+                for known in self.devices.values():
+                    known.gone |= known.device.node == event.node
+                self._notices = {key: notice for key, notice in self._notices.items() if key[0] != event.node}
+            case "ready":
+                self.drivers |= given["drivers"]
+            case "sampling":
+                self.sampling = True
+            case "end":
+                self.end = event
+            case "unwritable":
+                self.unwritable = given["reason"]
+            case "unmatched":
+                self._unmatched[given["entry"]] = given["found"]
+            case "notice" if given["message"]:
+                self._notices[event.node, given["key"]] = given["message"], given.get("absent", False)
+            case "notice":
+                self._notices.pop((event.node, given["key"]), None)
+            case "device":
+                device = Device(**{name: given[name] for name in _DEVICE_FIELDS & given.keys()})
+                self.devices[given["device"]] = DeviceState(device, given["chosen"])
+            case "gone" if state:
+                state.gone, state.processes = True, []
+            case "problem" if state:
+                state.problem = given["message"]
+            case "metrics" if state:
+                state.notes |= dict.fromkeys(
+                    given["names"], Note(given["scope"], given["source"], given["reason"])
+                )
+            case "processes" if state:
+                listed = given["list"]
+                state.processes = None if listed is None else [Process(*entry[:4]) for entry in listed]
+            case "begin":
+                known_fields = {name: given[name] for name in _SPAN_FIELDS & given.keys()}
+                self.spans[given["id"]] = Span(start=event.time, **known_fields)
+            case "finish" if given["id"] in self.spans:
+                self.spans[given["id"]].end = event.time
+
+    def notices(self) -> list[str]:
+        """Standing messages. That a vendor is absent matters only on a node where nothing was found."""
+        equipped = {node_of(device) for device in self.devices}
+        if any(self._unmatched.values()):
+            equipped |= {node for node, _ in self._notices}
+        several = len({node for node, _ in self._notices if node} | equipped) > 1
+        messages = [
+            f"{node}: {message}" if node and several else message
+            for (node, _), (message, absent) in self._notices.items()
+            if not (absent and node in equipped)
+        ]
+        return [*messages, *self.unmatched()]
+
+    def unmatched(self) -> list[str]:
+        """A message for each entry of the `devices` option that names no device."""
+        chosen = [state.device for state in self.devices.values() if state.chosen]
+        return [
+            'No GPU here is visible to this program; check CUDA_VISIBLE_DEVICES, or pass devices="all".'
+            if entry in ("mine", "all")
+            else f"No device matches {entry!r}; `gpuwidget devices` lists the ordinals and UUIDs."
+            for entry, found in self._unmatched.items()
+            if found and not any(matches(device, entry) for device in chosen)
+        ]

@@ -1,0 +1,77 @@
+"""The line protocol of the pipes, the journal and remote nodes. docs/format.md describes it.
+
+Every line is `kind,time,subject,rest`, in ASCII, and shorter than the 1,000 bytes that `srun` keeps whole.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from gpuwidget.metrics import METRICS
+
+VERSION = 1
+SAMPLE, HOST, EVENT = b"s", b"h", b"e"
+COLUMNS = tuple(METRICS)
+HOST_COLUMNS = ("cpu", "cpu_busiest", "cores", "memory")
+
+_PIECE = 700
+_BY_UNIT = {"%": ".2f", "B/s": ".4g", "W": ".1f", "J": ".3f"}
+_FORMATS = tuple((name, _BY_UNIT.get(METRICS[name].unit, ".0f")) for name in COLUMNS)
+
+
+class Event(NamedTuple):
+    time: float
+    node: str
+    """Empty for events of the kernel and the supervisor."""
+    name: str
+    fields: dict[str, Any]
+
+
+def sample_line(time: float, device: str, dt: float, values: Mapping[str, float]) -> str:
+    cells = ",".join([format(values[name], spec) if name in values else "" for name, spec in _FORMATS])
+    return f"s,{time:.3f},{device},{dt:.3f},{cells}\n"
+
+
+def host_line(time: float, node: str, dt: float, use: tuple[float, float, int, int]) -> str:
+    return f"h,{time:.3f},{node},{dt:.3f},{use[0]:.0f},{use[1]:.0f},{use[2]},{use[3]}\n"
+
+
+def event_lines(time: float, node: str, event: str, /, **fields: Any) -> str:
+    """An event is a JSON object, cut into numbered pieces if it is long."""
+    text = json.dumps({"event": event, **fields}, separators=(",", ":"))
+    pieces = [text[start : start + _PIECE] for start in range(0, len(text), _PIECE)]
+    return "".join(f"e,{time:.4f},{node},{i}/{len(pieces)},{piece}\n" for i, piece in enumerate(pieces, 1))
+
+
+class EventDecoder:
+    """Joins the pieces of events, which may interleave with other nodes' lines."""
+
+    def __init__(self) -> None:
+        self._pieces: dict[bytes, list[bytes]] = {}
+
+    def decode(self, line: bytes) -> Event | None:
+        """The event that this line completes, if any. Raises ValueError for a damaged line."""
+        _, time, node, place, piece = line.split(b",", 4)
+        number, count = map(int, place.split(b"/"))
+        pieces = [*self._pieces.pop(node, ()), piece] if number > 1 else [piece]
+        if len(pieces) != number:
+            raise ValueError("an earlier piece of the event is missing")
+        if number < count:
+            self._pieces[node] = pieces
+            return None
+        fields = json.loads(b"".join(pieces))
+        if not isinstance(fields, dict) or "event" not in fields:
+            raise ValueError("the event has no name")
+        return Event(float(time), node.decode(), fields.pop("event"), fields)
+
+
+class LineBuffer:
+    """Turns chunks of a stream into whole lines, holding back a cut one."""
+
+    def __init__(self) -> None:
+        self._rest = b""
+
+    def feed(self, chunk: bytes) -> Iterator[bytes]:
+        *lines, rest = (self._rest + chunk).split(b"\n")
+        self._rest = rest[-65536:]  # no line of ours is this long
+        return iter(lines)

@@ -1,0 +1,137 @@
+"""What a source is given and what it gives back."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from gpuwidget.devices import Device, Process
+from gpuwidget.metrics import METRICS, Scope
+from gpuwidget.options import Options
+from gpuwidget.sources.host import ProcessTree
+
+WARMING_UP = "Waiting for a second reading, since this is a rate."
+OF_THE_BOARD = "Measured only for the whole board, which all its slices share."
+
+
+class UnavailableError(Exception):
+    """A whole source cannot be read. `absent` means that this machine simply has no such hardware."""
+
+    def __init__(self, reason: str, *, absent: bool = False) -> None:
+        super().__init__(reason)
+        self.absent = absent
+
+
+class StuckError(Exception):
+    """An earlier call under the same guard has still not returned."""
+
+
+class Note(NamedTuple):
+    """Where a metric comes from on one device, and why it is missing if it is."""
+
+    scope: Scope
+    source: str
+    reason: str | None
+
+
+class Reading:
+    """The latest values of one device. A source keeps one per device and updates what is due.
+
+    `energy` is the joules since the previous tick. A source without a counter leaves it alone, and the
+    sampler derives it from power.
+    """
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.values: dict[str, float] = {}
+        self.notes: dict[str, Note] = {}
+        self.processes: Sequence[Process] | None = None
+        """None while the list cannot be read."""
+        self.problem: str | None = None
+        """Why the whole device is unreadable: lost, hung or asleep. The source clears it."""
+        self.chosen = True
+        """False for a neighbour, which the panel can show but a recording leaves out."""
+        self._scope: Scope = "slice" if device.kind == "slice" else "board"
+
+    def set(self, metric: str, value: float, source: str, scope: Scope | None = None) -> None:
+        self.values[metric] = value
+        note = (scope or self._scope, source, None)
+        if self.notes.get(metric) != note:
+            self.notes[metric] = Note(*note)
+
+    def miss(
+        self, metrics: str | Iterable[str], reason: str, source: str, scope: Scope | None = None
+    ) -> None:
+        note = Note(scope or self._scope, source, reason)
+        for metric in (metrics,) if isinstance(metrics, str) else metrics:
+            self.values.pop(metric, None)
+            self.notes[metric] = note
+
+    def fail(self, problem: str, source: str) -> None:
+        """Forget every value, so that none goes stale."""
+        self.miss(self.values.copy() if self.notes else METRICS, problem, source)
+        self.problem = problem
+        self.processes = None
+
+
+class Every:
+    """Paces a slow-changing or costly reading."""
+
+    def __init__(self, period: float) -> None:
+        self._period = period * 0.95  # ticks jitter
+        self._last = -float("inf")
+
+    def due(self, now: float) -> bool:
+        if now - self._last < self._period:
+            return False
+        self._last = now
+        return True
+
+    def reset(self) -> None:
+        self._last = -float("inf")
+
+
+class Guard(Protocol):
+    def __call__(self, key: str, patience: float = ...) -> AbstractContextManager[None]:
+        """Mark calls that may hang. If they do, sampling goes on in a new thread, where entering the
+        same key raises `StuckError` until they return."""
+
+
+@dataclass
+class Context:
+    options: Options
+    node: str
+    tree: ProcessTree
+    guard: Guard
+    notify: Callable[[str, str | None], None] = field(default=lambda key, message: None)
+    """Show a standing message under a key, or withdraw it with None."""
+
+    def choose(self, readings: Sequence[Reading]) -> list[Reading]:
+        """Mark the devices that the user asked for, with their boards, and return those to be sampled."""
+        asked = [r.device for r in readings if any(matches(r.device, e) for e in self.options.devices)]
+        ids = {device.id for device in asked}
+        boards = {device.parent for device in asked}
+        for reading in readings:
+            device = reading.device
+            reading.chosen = device.id in ids or device.id in boards or device.parent in ids
+        return [reading for reading in readings if reading.chosen or self.options.neighbours]
+
+
+def matches(device: Device, entry: str) -> bool:
+    """Whether one entry of the `devices` option names this device."""
+    if entry in ("mine", "all"):
+        return device.mine or entry == "all"
+    if entry.isdecimal():
+        return device.ordinal == int(entry)
+    return (device.uuid or "").lower().startswith(entry.lower())
+
+
+class Source(Protocol):
+    name: str
+    driver: str | None
+    """The driver's version, once known."""
+
+    def read(self, now: float) -> Sequence[Reading]:
+        """The devices present now, each board before its slices. May raise `UnavailableError`."""
+
+    def close(self) -> None: ...

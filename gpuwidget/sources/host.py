@@ -1,0 +1,101 @@
+"""The watched program's process tree: its CPU and memory, and whether a pid on a GPU belongs to it."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from gpuwidget.devices import Process
+
+RESCAN_SECONDS = 3.0
+_HOST_PID_NAMESPACE = "pid:[4026531836]"  # fixed by the Linux kernel
+
+
+class HostUse(NamedTuple):
+    cpu: float
+    """Percent of one core, summed over the tree."""
+    cpu_busiest: float
+    cores: int
+    memory: int
+
+
+class ProcessTree:
+    def __init__(self, root: int, monitor: int) -> None:
+        """`monitor` is our own supervisor, which is left out with its children."""
+        self._root = root
+        self._monitor = monitor
+        self._members: dict[int, psutil.Process] = {}
+        self._cpu_seconds: dict[int, float] = {}
+        self._scanned = self._measured = -float("inf")
+        self._cores = os.cpu_count() or 1
+        self._lists_children = Path(f"/proc/self/task/{os.getpid()}/children").exists()
+        self._shares_driver_pids = False
+        with suppress(OSError):
+            self._shares_driver_pids = str(Path("/proc/self/ns/pid").readlink()) == _HOST_PID_NAMESPACE
+        self._known: dict[int, tuple[str | None, bool | None]] = {}
+
+    def pids(self, now: float) -> list[int]:
+        if now - self._scanned >= RESCAN_SECONDS:
+            self._scanned = now
+            self._rescan()
+        return list(self._members)
+
+    def measure(self, now: float) -> HostUse | None:
+        """Use since the last call; None the first time, and when the tree is gone."""
+        seconds, memory = {}, 0
+        for pid in self.pids(now):
+            with suppress(psutil.Error):
+                times = self._members[pid].cpu_times()
+                seconds[pid] = times.user + times.system
+                memory += self._members[pid].memory_info().rss
+        spent = [
+            max(0.0, s - self._cpu_seconds[pid]) for pid, s in seconds.items() if pid in self._cpu_seconds
+        ]
+        percent = 100 / (now - self._measured)
+        self._cpu_seconds, self._measured = seconds, now
+        return HostUse(sum(spent) * percent, max(spent) * percent, self._cores, memory) if spent else None
+
+    def describe(self, pid: int, memory: int | None) -> Process:
+        """Name a process that a driver lists, as far as its pid can be trusted."""
+        if pid not in self._known or self._known[pid][1] is None:
+            if len(self._known) > 4096:
+                self._known.clear()
+            self._known[pid] = self._identify(pid)
+        name, mine = self._known[pid]
+        return Process(pid, name, memory, mine)
+
+    def _identify(self, pid: int) -> tuple[str | None, bool | None]:
+        try:
+            process = psutil.Process(pid)
+            name, mine = process.name(), self._is_mine(process)
+        except psutil.Error:
+            return None, None
+        # In a container the driver may give the host's pids, which name other processes here.
+        self._shares_driver_pids |= mine
+        return (name, mine) if self._shares_driver_pids else (None, None)
+
+    def _is_mine(self, process: psutil.Process) -> bool:
+        return process.pid == self._root or any(parent.pid == self._root for parent in process.parents())
+
+    def _rescan(self) -> None:
+        members, waiting = {}, [self._root]
+        while waiting:
+            pid = waiting.pop()
+            with suppress(psutil.Error, OSError):
+                members[pid] = self._members.get(pid) or psutil.Process(pid)
+                waiting += [child for child in self._children(members[pid]) if child != self._monitor]
+        self._members = members
+        with suppress(OSError, AttributeError):  # macOS has no affinity
+            self._cores = len(os.sched_getaffinity(self._root))
+
+    def _children(self, process: psutil.Process) -> list[int]:
+        if not self._lists_children:
+            return [child.pid for child in process.children()]
+        # psutil reads every process on the node for this, which is costly on a crowded one.
+        children: list[int] = []
+        for task in os.scandir(f"/proc/{process.pid}/task"):
+            with suppress(OSError), open(f"{task.path}/children", "rb", buffering=0) as file:  # noqa: PTH123
+                children += map(int, file.read().split())
+        return children

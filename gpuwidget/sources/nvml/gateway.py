@@ -1,0 +1,76 @@
+"""The one door to pynvml. Whatever goes wrong in a call comes out as a reason that a user understands."""
+
+from typing import Any
+
+import pynvml
+
+from gpuwidget.sources.base import UnavailableError
+
+LOST = "The GPU is lost: it no longer answers the driver. Ask an administrator to reset it."
+_RESTART_CONTAINER = "In a container, this usually means that it lost its GPUs and needs a restart."
+
+_CALL_REASONS = {
+    pynvml.NVML_ERROR_NOT_SUPPORTED: "This GPU or driver does not report it.",
+    pynvml.NVML_ERROR_NO_PERMISSION: "The driver does not give this user permission to read it.",
+    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND: "The NVIDIA driver is too old to report it.",
+    pynvml.NVML_ERROR_UNKNOWN: f"The driver gave an unknown error, as it does on WSL2. {_RESTART_CONTAINER}",
+}
+_INIT_REASONS = {
+    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "No NVIDIA driver was found (libnvidia-ml.so.1).",
+    pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "The NVIDIA driver is installed but not loaded.",
+    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
+        "The NVIDIA library and kernel driver have a version mismatch; the machine probably needs a reboot."
+    ),
+    pynvml.NVML_ERROR_NO_PERMISSION: "This user has no permission to open the NVIDIA driver.",
+    pynvml.NVML_ERROR_UNKNOWN: f"The NVIDIA driver gave an unknown error. {_RESTART_CONTAINER}",
+}
+_ABSENT = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+
+
+class CallError(Exception):
+    """One call failed; the others may still work."""
+
+    def __init__(self, code: int | None, detail: str = "") -> None:
+        self.code = code
+        self.reason = _CALL_REASONS.get(code) or f"The driver could not report it ({detail or code})."
+
+
+class LostError(Exception):
+    """Nothing on this GPU can be read, and its handle must not be used again."""
+
+
+def call(function: str, *arguments: Any) -> Any:
+    try:
+        return getattr(pynvml, function)(*arguments)
+    except pynvml.NVMLError as error:
+        if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
+            raise LostError(LOST) from None
+        raise CallError(error.value, f"NVML error {error.value}") from None
+    except Exception as error:  # the binding also raises UnicodeDecodeError and its own mismatch error
+        raise CallError(None, type(error).__name__) from None
+
+
+def optional(function: str, *arguments: Any) -> Any:
+    """The call's result, or None if it fails."""
+    try:
+        return call(function, *arguments)
+    except CallError:
+        return None
+
+
+def either(newer: str, older: str, *arguments: Any) -> Any:
+    """Call `newer`, or `older` if the driver or the binding lacks it."""
+    try:
+        return call(newer, *arguments)
+    except CallError as error:
+        if error.code not in (None, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND):
+            raise
+    return call(older, *arguments)
+
+
+def initialise() -> None:
+    try:
+        call("nvmlInit")
+    except CallError as error:
+        reason = _INIT_REASONS.get(error.code, f"The NVIDIA driver did not start (NVML error {error.code}).")
+        raise UnavailableError(reason, absent=error.code in _ABSENT) from None

@@ -1,0 +1,96 @@
+"""GPM, the performance counters of Hopper and later: NVML's only source of activity for a slice."""
+
+import math
+from typing import Any
+
+import pynvml
+
+from gpuwidget.sources.base import WARMING_UP, Every, Reading
+from gpuwidget.sources.nvml.gateway import CallError, call, optional
+from gpuwidget.units import MIB
+
+PERIOD = 0.2  # the driver refuses samples that are 100 ms apart or less
+
+# Metric: GPM id, scale. NVLink has RX before TX, unlike PCIe.
+_FIELDS = {
+    "engine_active": (1, 1),
+    "sm_active": (2, 1),
+    "sm_occupancy": (3, 1),
+    "tensor_active": (5, 1),
+    "dram_active": (10, 1),
+    "fp64_active": (11, 1),
+    "fp32_active": (12, 1),
+    "fp16_active": (13, 1),
+    "pcie_tx": (20, MIB),
+    "pcie_rx": (21, MIB),
+    "nvlink_rx": (60, MIB),
+    "nvlink_tx": (61, MIB),
+}
+GPM_METRICS = tuple(_FIELDS)
+GPM_ACTIVITY = GPM_METRICS[:8]
+
+
+def supports_gpm(handle: Any) -> bool:
+    support = optional("nvmlGpmQueryDeviceSupport", handle)
+    return bool(support and support.isSupportedDevice)
+
+
+class Gpm:
+    """The counters of one whole GPU, or of one GPU instance on it."""
+
+    def __init__(self, gpu_instance: int | None) -> None:
+        self._instance = gpu_instance
+        self._samples: list[Any] = []
+        self._primed = False
+        self._pace = Every(PERIOD)
+        self._query = pynvml.c_nvmlGpmMetricsGet_t(
+            version=pynvml.NVML_GPM_METRICS_GET_VERSION, numMetrics=len(_FIELDS)
+        )
+        self._slots = [
+            (name, scale, slot)
+            for (name, (_, scale)), slot in zip(_FIELDS.items(), self._query.metrics, strict=False)
+        ]
+        for name, _, slot in self._slots:
+            slot.metricId = _FIELDS[name][0]
+        self.failed = False
+
+    def read(self, board: Any, now: float, readings: list[Reading]) -> None:
+        """`board` is the parent's handle even for a slice. Sibling compute instances share the values."""
+        if not self._pace.due(now):
+            return
+        try:
+            reason = None if self._advance(board) else WARMING_UP
+            self.failed = False
+        except CallError as error:
+            reason = f"GPM counters: {error.reason}"
+            self._primed, self.failed = False, True
+        for reading in readings:
+            if reason:
+                reading.miss(GPM_METRICS, reason, "gpm")
+                continue
+            for name, scale, slot in self._slots:
+                code, value = slot.nvmlReturn, slot.value
+                if code == 0 and math.isfinite(value):  # NaN can come with success
+                    reading.set(name, value * scale, "gpm")
+                else:
+                    reading.miss(name, CallError(code, "no GPM value").reason, "gpm")
+
+    def _advance(self, board: Any) -> bool:
+        while len(self._samples) < 2:
+            self._samples.append(call("nvmlGpmSampleAlloc"))
+        self._samples.reverse()
+        old, new = self._samples
+        if self._instance is None:
+            call("nvmlGpmSampleGet", board, new)
+        else:
+            call("nvmlGpmMigSampleGet", board, self._instance, new)
+        if not self._primed:
+            self._primed = True
+            return False
+        self._query.sample1, self._query.sample2 = old, new
+        call("nvmlGpmMetricsGet", self._query)
+        return True
+
+    def close(self) -> None:
+        while self._samples:
+            optional("nvmlGpmSampleFree", self._samples.pop())

@@ -1,0 +1,61 @@
+"""Which devices CUDA would give the watched program. NVML itself ignores CUDA_VISIBLE_DEVICES."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpuwidget.devices import Device
+from gpuwidget.sources.nvml.discovery import Slice
+
+
+class Card(NamedTuple):
+    board: Device
+    slices: Sequence[Slice] | None
+    """None when MIG is off."""
+
+
+def visible_devices(mask: str | None, cards: Sequence[Card]) -> list[str]:
+    """The ids of the devices that the mask leaves, in CUDA's order."""
+    if mask is None:
+        units = ([card.board] if card.slices is None else [s.device for s in card.slices] for card in cards)
+        return [device.id for devices in units for device in devices]
+    found: list[Device] = []
+    entries = [entry.strip() for entry in mask.split(",")]
+    by_uuid = entries[0].startswith(("GPU-", "MIG-"))
+    for entry in entries:
+        device = _by_uuid(entry, cards) if by_uuid else _by_index(entry, cards)
+        if device is None:
+            break
+        if device in found:
+            return []
+        found.append(device)
+    return [device.id for device in found]
+
+
+def _by_index(entry: str, cards: Sequence[Card]) -> Device | None:
+    digits = re.match(r"\+?[0-9]{1,9}", entry)
+    return _first_unit(cards[int(digits[0])]) if digits and int(digits[0]) < len(cards) else None
+
+
+def _by_uuid(entry: str, cards: Sequence[Card]) -> Device | None:
+    found: list[Device | None] = []
+    if old_form := re.fullmatch(r"MIG-(GPU-[^/]+)/([0-9]+)/([0-9]+)", entry):
+        place = (int(old_form[2]), int(old_form[3]))
+        boards = [card for card in cards if _starts(card.board, old_form[1])]
+        slices = [s for card in boards for s in card.slices or ()]
+        found = [s.device for s in slices if (s.device.gpu_instance, s.compute_instance) == place]
+    elif entry.startswith("MIG-"):
+        found = [s.device for card in cards for s in card.slices or () if _starts(s.device, entry)]
+    elif entry.startswith("GPU-"):
+        found = [_first_unit(card) for card in cards if _starts(card.board, entry)]
+    return found[0] if len(found) == 1 else None
+
+
+def _first_unit(card: Card) -> Device | None:
+    if card.slices is None:
+        return card.board
+    return card.slices[0].device if card.slices else None
+
+
+def _starts(device: Device, prefix: str) -> bool:
+    return (device.uuid or "").lower().startswith(prefix.lower())

@@ -1,0 +1,1 @@
+"""What users see: the panel, the comparison view and the static report."""

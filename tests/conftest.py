@@ -1,0 +1,36 @@
+import pytest
+from hypothesis import settings
+
+from tests.helpers import cannot_run
+from tests.standin.driver import Driver, build
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def driver_library(tmp_path_factory):
+    try:
+        return build(tmp_path_factory.mktemp("driver"))
+    except FileNotFoundError:
+        cannot_run("the stand-in driver needs a C compiler (cc)")
+
+
+@pytest.fixture
+def driver(driver_library, tmp_path_factory, monkeypatch):
+    """An empty stand-in driver that every child process of this test loads."""
+    standin = Driver(driver_library, tmp_path_factory.mktemp("state") / "nvml")
+    for name, value in standin.environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return standin
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.parquet"
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
