@@ -1,0 +1,1 @@
+"""NVIDIA's profiling counters before Hopper, through `dcgmi`."""
