@@ -33,19 +33,20 @@ def matching_spans(recording: Recording, choice: str | int) -> pd.DataFrame:
     raise Error(f"The recording {recording.label!r} has no span or cell {choice!r}; {offer}.")
 
 
-class _SpanClock:
+class SpanClock:
     """Maps elapsed time to the time spent inside some spans, counting their overlaps once."""
 
-    def __init__(self, spans: pd.DataFrame) -> None:
-        ordered = spans.sort_values("start")
-        ends = np.maximum.accumulate(ordered["end"].to_numpy())
-        starts = np.maximum(ordered["start"].to_numpy(), np.r_[-np.inf, ends[:-1]])
+    def __init__(self, spans: NDArray[np.float64]) -> None:
+        """`spans` has a row of start and end for each."""
+        ordered = spans[np.argsort(spans[:, 0])]
+        ends = np.maximum.accumulate(ordered[:, 1])
+        starts = np.maximum(ordered[:, 0], np.concatenate([[-np.inf], ends[:-1]]))
         spent = np.cumsum(ends - starts)
         self.total = float(spent[-1])
         self._edges = np.column_stack([starts, ends]).ravel()
-        self._spent = np.column_stack([np.r_[0, spent[:-1]], spent]).ravel()
+        self._spent = np.column_stack([np.concatenate([[0], spent[:-1]]), spent]).ravel()
 
-    def __call__(self, elapsed: "pd.Series[float]") -> NDArray[np.float64]:
+    def __call__(self, elapsed: "pd.Series[float] | NDArray[np.float64]") -> NDArray[np.float64]:
         return np.asarray(np.interp(elapsed, self._edges, self._spent))
 
     def overlap(self, rows: pd.DataFrame) -> "pd.Series[float]":
@@ -59,7 +60,7 @@ class _SpanClock:
 
 def excerpt(recording: Recording, choice: str | int) -> Recording:
     chosen = matching_spans(recording, choice)
-    clock = _SpanClock(chosen)
+    clock = SpanClock(chosen[["start", "end"]].to_numpy())
     samples = recording.samples
     device = samples["device"]
     # Energy is a total, so samples that are partly inside count in proportion; the last row takes the rest.
