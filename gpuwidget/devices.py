@@ -1,6 +1,7 @@
 """What a device and a process on it are."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -31,6 +32,8 @@ class Device:
     """The vendor tool's number for it: "3", or "3/1" for a slice of that board."""
     ordinal: int | None = None
     """Its number in the watched program, as in `cuda:0`."""
+    further_ordinals: Sequence[int] = ()
+    """Its other numbers, where the program sees each AMD partition or Intel tile as a device."""
     why: str | None = None
     """Why it is or is not mine."""
 

@@ -32,5 +32,11 @@ def path(tmp_path):
 
 
 @pytest.fixture(autouse=True)
+def no_real_cards(tmp_path_factory, monkeypatch):
+    """The developer's own AMD or Intel GPU must not turn up in a test."""
+    monkeypatch.setenv("GPUWIDGET_SYSROOT", str(tmp_path_factory.getbasetemp() / "no-cards"))
+
+
+@pytest.fixture(autouse=True)
 def private_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))

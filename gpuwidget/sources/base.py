@@ -12,6 +12,8 @@ from gpuwidget.sources.host import ProcessTree
 
 WARMING_UP = "Waiting for a second reading, since this is a rate."
 OF_THE_BOARD = "Measured only for the whole board, which all its slices share."
+NOT_REPORTED = "This GPU or driver does not report it."
+HUNG = "A driver call on this GPU hangs, so its values are unknown."
 
 
 class UnavailableError(Exception):
@@ -105,10 +107,20 @@ class Context:
     guard: Guard
     notify: Callable[[str, str | None], None] = field(default=lambda key, message: None)
     """Show a standing message under a key, or withdraw it with None."""
+    _numbered_vendor: str | None = field(default=None, init=False)
 
     def choose(self, readings: Sequence[Reading]) -> list[Reading]:
         """Mark the devices that the user asked for, with their boards, and return those to be sampled."""
-        asked = [r.device for r in readings if any(matches(r.device, e) for e in self.options.devices)]
+        # Each vendor counts from 0. Ordinals mean the first one's, lest `devices=0` add an integrated GPU.
+        numbered = (r.device.vendor for r in readings if r.device.ordinal is not None)
+        self._numbered_vendor = self._numbered_vendor or next(numbered, None)
+        asked = [
+            reading.device
+            for reading in readings
+            for entry in self.options.devices
+            if matches(reading.device, entry)
+            and (not entry.isdecimal() or reading.device.vendor == self._numbered_vendor)
+        ]
         ids = {device.id for device in asked}
         boards = {device.parent for device in asked}
         for reading in readings:
@@ -122,7 +134,7 @@ def matches(device: Device, entry: str) -> bool:
     if entry in ("mine", "all"):
         return device.mine or entry == "all"
     if entry.isdecimal():
-        return device.ordinal == int(entry)
+        return int(entry) in (device.ordinal, *device.further_ordinals)
     return (device.uuid or "").lower().startswith(entry.lower())
 
 

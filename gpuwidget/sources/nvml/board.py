@@ -8,6 +8,7 @@ import pynvml
 from gpuwidget.devices import Device, Process
 from gpuwidget.metrics import BOARD_METRICS
 from gpuwidget.sources.base import OF_THE_BOARD, WARMING_UP, Context, Every, Reading
+from gpuwidget.sources.dcgm.advice import how_to_turn_on
 from gpuwidget.sources.nvml.discovery import Slice, describe_board, find_slices, read_memory
 from gpuwidget.sources.nvml.gateway import CallError, LostError, call, either, optional
 from gpuwidget.sources.nvml.gpm import GPM_ACTIVITY, GPM_METRICS, Gpm, supports_gpm
@@ -17,9 +18,9 @@ _UTILIZATION = ("gpu_util", "mem_util")
 _NOT_UNDER_MIG = "The driver does not report utilization under MIG."
 _SEE_SLICES = "Under MIG this is measured for each slice, not for the board."
 _GPM_OFF = "GPM counters are switched off (gpm=False)."
-_NEEDS_DCGM = "This GPU has no GPM counters; on data-centre GPUs, DCGM can measure it (dcgm=True)."
+_NEEDS_DCGM = "This GPU has no GPM counters; on data-centre GPUs, DCGM can measure it."
 _SLICE_NEEDS_DCGM = (
-    "Activity is not measurable here: slices of this GPU report it only through DCGM (dcgm=True). "
+    "Activity is not measurable here: slices of this GPU report it only through DCGM. "
     "This does not mean idle."
 )
 _MAX_PID = 1 << 22
@@ -33,6 +34,8 @@ class Board:
         self.device = Device(name="NVIDIA GPU", vendor="nvidia", node=context.node, index=str(index))
         self.slices: list[Slice] | None = None
         self.readings: dict[str, Reading] = {}
+        self.without_gpm: list[Reading] = []
+        """The whole GPU or the slices whose activity GPM did not give at the last reading."""
         self.denied = False
         """The driver counts this GPU but does not let us open it, and neither would CUDA."""
         self._problem = ""
@@ -71,20 +74,23 @@ class Board:
         adopted = {reading.device.id: reading for reading in readings}
         if adopted.keys() != self.readings.keys():
             self.close()  # instance ids are reused, so counters start over
-        self.readings = adopted
+        self.readings, self.without_gpm = adopted, []
         counters = self._has_gpm and self._context.options.gpm
         for reading in adopted.values():
             if reading.device.kind == "slice":
                 reading.miss(BOARD_METRICS, OF_THE_BOARD, "nvml", "board")
                 if not counters:
                     reading.miss(GPM_METRICS, OF_THE_BOARD, "nvml")
-                    reading.miss(GPM_ACTIVITY, _GPM_OFF if self._has_gpm else _SLICE_NEEDS_DCGM, "nvml")
+                    reading.miss(GPM_ACTIVITY, self._why_no_counters(_SLICE_NEEDS_DCGM), "nvml")
             elif self.slices is not None:
                 reading.miss(GPM_ACTIVITY, _SEE_SLICES, "nvml")
             elif not counters:
-                reading.miss(GPM_ACTIVITY, _GPM_OFF if self._has_gpm else _NEEDS_DCGM, "nvml")
+                reading.miss(GPM_ACTIVITY, self._why_no_counters(_NEEDS_DCGM), "nvml")
             if self.slices is not None:
                 reading.miss(_UTILIZATION, _NOT_UNDER_MIG, "nvml")
+
+    def _why_no_counters(self, needs_dcgm: str) -> str:
+        return _GPM_OFF if self._has_gpm else f"{needs_dcgm} {how_to_turn_on()}"
 
     def read(self, now: float) -> None:
         try:
@@ -98,6 +104,7 @@ class Board:
     def fail(self, problem: str) -> None:
         for reading in self.readings.values():
             reading.fail(problem, "nvml")
+        self.without_gpm = []
         self._energy = None
         self._sensor_pace.reset()
         self._process_pace.reset()
@@ -181,7 +188,11 @@ class Board:
                 if instance not in self._gpm:
                     self._gpm[instance] = Gpm(instance)
                 self._gpm[instance].read(self._handle, now, readings)
-        if None not in self._gpm or self._gpm[None].failed:
+        served = {instance for instance, gpm in self._gpm.items() if not gpm.failed}
+        self.without_gpm = [
+            r for instance, group in instances.items() if instance not in served for r in group
+        ]
+        if None not in served:
             self._links = self._links or Links(self._handle, self._context.options.interval)
             self._links.read(now, board)
         elif self._links:

@@ -4,13 +4,13 @@ from typing import Any
 
 import pynvml
 
-from gpuwidget.sources.base import UnavailableError
+from gpuwidget.sources.base import NOT_REPORTED, UnavailableError
 
 LOST = "The GPU is lost: it no longer answers the driver. Ask an administrator to reset it."
 _RESTART_CONTAINER = "In a container, this usually means that it lost its GPUs and needs a restart."
 
 _CALL_REASONS = {
-    pynvml.NVML_ERROR_NOT_SUPPORTED: "This GPU or driver does not report it.",
+    pynvml.NVML_ERROR_NOT_SUPPORTED: NOT_REPORTED,
     pynvml.NVML_ERROR_NO_PERMISSION: "The driver does not give this user permission to read it.",
     pynvml.NVML_ERROR_FUNCTION_NOT_FOUND: "The NVIDIA driver is too old to report it.",
     pynvml.NVML_ERROR_UNKNOWN: f"The driver gave an unknown error, as it does on WSL2. {_RESTART_CONTAINER}",

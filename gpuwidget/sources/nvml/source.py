@@ -1,18 +1,20 @@
 """The NVIDIA source: finds the boards, decides which devices are mine, and reads each under a guard."""
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import replace
 
 from gpuwidget.devices import Device
-from gpuwidget.sources.base import Context, Every, Reading, StuckError, UnavailableError
+from gpuwidget.sources.base import HUNG, Context, Every, Reading, StuckError, UnavailableError
+from gpuwidget.sources.dcgm.listing import Place
+from gpuwidget.sources.dcgm.merge import Dcgm
 from gpuwidget.sources.nvml.board import Board
 from gpuwidget.sources.nvml.gateway import CallError, LostError, call, initialise, optional
 from gpuwidget.sources.nvml.visibility import Card, visible_devices
 
 RESCAN_SECONDS = 3.0
 INIT_PATIENCE = 20.0  # without persistence mode, waking eight GPUs takes many seconds
-HUNG = "A driver call on this GPU hangs, so its values are unknown."
 
 
 class NvmlSource:
@@ -26,6 +28,7 @@ class NvmlSource:
         self._layout: list[tuple[list[Device], bool]] = []
         self._readings: list[Reading] = []
         self._rescan = Every(RESCAN_SECONDS)
+        self._dcgm = Dcgm(context) if context.options.dcgm else None
 
     def read(self, now: float) -> list[Reading]:
         if not self._boards:
@@ -42,6 +45,13 @@ class NvmlSource:
                         board.read(now)
                 except StuckError:
                     board.fail(HUNG)
+        if self._dcgm:
+            unserved = [
+                (Place(board.device.uuid or "", reading.device.gpu_instance), reading)
+                for board in self._boards
+                for reading in board.without_gpm
+            ]
+            self._dcgm.merge(now, unserved)
         return self._readings
 
     def _start(self) -> None:
@@ -79,6 +89,17 @@ class NvmlSource:
             board.adopt(r for r in self._readings if board.device.id in (r.device.id, r.device.parent))
         self._layout = layout
         self._warn_of_order(mask, boards)
+        self._warn_of_split_instances()
+
+    def _warn_of_split_instances(self) -> None:
+        profiles = (reading.device.profile or "" for reading in self._readings if reading.chosen)
+        split = next(filter(None, (re.match(r"(\d+)c\.(\d+)g\S*", profile) for profile in profiles)), None)
+        self._context.notify(
+            "compute instance",
+            split
+            and f"Slice {split[0]} is {split[1]}/{split[2]} of a GPU instance. Activity and memory are measured "
+            f"for the whole instance, so alone it reaches at most {int(split[1]) / int(split[2]):.0%} SM activity.",
+        )
 
     def _warn_of_order(self, mask: str | None, boards: list[Board]) -> None:
         by_number = (mask or "").strip()[:1].isdigit() or self._context.options.devices[0].isdigit()
@@ -92,6 +113,8 @@ class NvmlSource:
 
     def close(self) -> None:
         """An attached NVML client blocks GPU resets and MIG changes, so let go."""
+        if self._dcgm:
+            self._dcgm.close()
         with suppress(LostError):
             for board in self._boards:
                 board.close()
