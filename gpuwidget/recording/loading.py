@@ -7,6 +7,8 @@ from pathlib import Path
 
 from gpuwidget.errors import Error
 from gpuwidget.recording import files, journal_reader, storage
+from gpuwidget.recording.logs.hints import Hints
+from gpuwidget.recording.logs.opening import open_logs
 from gpuwidget.recording.model import Recording
 
 PathLike = str | os.PathLike[str]
@@ -28,10 +30,13 @@ def load(
     (seconds) give the time axis, `columns` the query of a `noheader` log, `gpu` and `profile` the hardware.
     """
     paths = [Path(one).expanduser() for one in ([path] if isinstance(path, str | os.PathLike) else path)]
+    if not paths:
+        raise Error("There is nothing to load: the list of files is empty.")
     try:
         recording = _load_own(paths[0]) if len(paths) == 1 else None
         if recording is None:
-            raise Error(f"{paths[0]} is not a gpuwidget recording.")
+            hints = Hints(interval=interval, duration=duration, columns=columns, gpu=gpu, profile=profile)
+            recording = open_logs(paths, hints)
     except OSError as error:
         raise Error(f"Cannot read {error.filename or path}: {error.strerror or error}.") from error
     return recording if label is None else replace(recording, label=label)
