@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
+from gpuwidget.errors import Error
 from gpuwidget.options import SIMULATIONS
 
 JSON_VERSION = 1
@@ -47,6 +48,12 @@ sampling_options = _together(
 )
 """The keywords of `check_options`."""
 
+recording_options = _together(
+    click.option("--label", help="The run's name in comparisons (default: the file's stem)."),
+    click.option("--tag", "tags", multiple=True, metavar="KEY=VALUE", help="A note to store; may be repeated."),
+    click.option("--text/--no-text", default=True, help="Store the command or the cell's first line (the default)."),
+)
+
 log_hints = _together(
     click.option("--interval", type=float, help="Seconds between samples, for a log without timestamps."),
     click.option("--duration", type=float, help="The run's length in seconds, for a log without timestamps."),
@@ -56,6 +63,12 @@ log_hints = _together(
     click.option("--label", help="The run's name (default: its own, or the file's stem)."),
 )
 """The keywords of `load`."""
+
+
+def parse_tags(tags: tuple[str, ...]) -> dict[str, str]:
+    if any("=" not in tag for tag in tags):
+        raise Error("Write each tag as --tag KEY=VALUE.")
+    return dict(tag.split("=", 1) for tag in tags)
 
 
 def print_json(**content: Any) -> None:

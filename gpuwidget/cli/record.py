@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from gpuwidget.cli.common import progress, sampling_options
-from gpuwidget.errors import Error, tell
+from gpuwidget.cli.common import parse_tags, progress, recording_options, sampling_options
+from gpuwidget.errors import tell
 from gpuwidget.options import check_options
 from gpuwidget.recording.recorder import Recorder
 
@@ -22,9 +22,7 @@ _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 @click.option(
     "--duration", type=click.FloatRange(0, min_open=True), help="Stop recording after this many seconds."
 )
-@click.option("--label", help="The run's name in comparisons (default: the file's stem).")
-@click.option("--tag", "tags", multiple=True, metavar="KEY=VALUE", help="A note to store; may be repeated.")
-@click.option("--text/--no-text", default=True, help="Store the command line (the default).")
+@recording_options
 @sampling_options
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def record(
@@ -43,23 +41,18 @@ def record(
     \b
       gpuwidget record -o run.parquet -- python train.py
       gpuwidget record -o idle.parquet --duration 60
+      gpuwidget record -o job.parquet --job current -- srun python train.py
     """
-    if any("=" not in tag for tag in tags):
-        raise Error("Write each tag as --tag KEY=VALUE.")
-    pairs = dict(tag.split("=", 1) for tag in tags)
+    pairs = parse_tags(tags)
     recorder = Recorder(output, check_options(**options), label=label, tags=pairs, text=text, command=command)
     signals = _Signals()
-    status = 0
-    try:
-        if command:
-            status = _run(command, duration, signals, recorder)
-        else:
-            deadline = time.monotonic() + (duration or float("inf"))
-            while not signals.received and recorder.running and time.monotonic() < deadline:
-                time.sleep(max(0.0, min(0.2, deadline - time.monotonic())))
-    finally:
-        _finish(recorder, interrupted=signals.terminated or status == 128 + signal.SIGKILL)
-    raise SystemExit(status)
+    if not command:
+        deadline = time.monotonic() + (duration or float("inf"))
+        while not signals.stop_asked and recorder.running and time.monotonic() < deadline:
+            time.sleep(max(0.0, min(0.2, deadline - time.monotonic())))
+        _finish(recorder, interrupted=signals.terminated)
+        return
+    raise SystemExit(_run(command, duration, signals, recorder))
 
 
 class _Signals:
@@ -67,7 +60,7 @@ class _Signals:
 
     def __init__(self) -> None:
         self.received: list[int] = []
-        self.child: subprocess.Popen[bytes] | None = None
+        self._child: subprocess.Popen[bytes] | None = None
         for name in _PASSED_ON:
             number = signal.Signals[name]
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, which the command must inherit
@@ -77,11 +70,20 @@ class _Signals:
     def terminated(self) -> bool:
         return signal.SIGTERM in self.received or signal.SIGHUP in self.received
 
+    @property
+    def stop_asked(self) -> bool:
+        return bool(set(self.received) - {signal.SIGUSR1, signal.SIGUSR2})
+
     def _receive(self, number: int, frame: object) -> None:
         self.received.append(number)
         from_keyboard = number in (signal.SIGINT, signal.SIGQUIT) and _in_foreground()
-        if self.child and not from_keyboard:  # the terminal has signalled the command itself
-            self.child.send_signal(number)
+        if self._child and not from_keyboard:  # the terminal has signalled the command itself
+            self._child.send_signal(number)
+
+    def pass_to(self, child: "subprocess.Popen[bytes]") -> None:
+        early, self._child = self.received.copy(), child
+        for number in early:
+            child.send_signal(number)
 
 
 def _in_foreground() -> bool:
@@ -92,22 +94,22 @@ def _in_foreground() -> bool:
 
 def _run(command: tuple[str, ...], duration: float | None, signals: _Signals, recorder: Recorder) -> int:
     try:
-        signals.child = child = subprocess.Popen(command, close_fds=False)
+        child = subprocess.Popen(command, close_fds=False)
     except OSError as error:
+        _finish(recorder, interrupted=True)
         tell(f"Cannot run {command[0]}: {error.strerror}.")
         return 127 if isinstance(error, FileNotFoundError) else 126
-    try:
+    signals.pass_to(child)
+    with suppress(subprocess.TimeoutExpired):
         child.wait(duration)
-    except subprocess.TimeoutExpired:
-        _finish(recorder, interrupted=False)
+    killed = child.returncode in (-signal.SIGKILL, 128 + signal.SIGKILL)
+    _finish(recorder, interrupted=signals.terminated or killed)
     status = child.wait()
     return 128 - status if status < 0 else status
 
 
 def _finish(recorder: Recorder, *, interrupted: bool) -> None:
     """Nothing that fails here may change the command's exit status."""
-    if recorder.stopped:
-        return
     try:
         recorder.halt(interrupted=interrupted)
         with progress(f"Sealing {recorder.path.name}"):
