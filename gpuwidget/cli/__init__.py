@@ -5,7 +5,10 @@ import sys
 import click
 
 from gpuwidget import __version__
+from gpuwidget.cli.compare import compare
+from gpuwidget.cli.export import export
 from gpuwidget.cli.record import record
+from gpuwidget.cli.summary import summary
 from gpuwidget.errors import Error, tell
 
 
@@ -16,6 +19,9 @@ def gpuwidget() -> None:
 
 
 gpuwidget.add_command(record)
+gpuwidget.add_command(summary)
+gpuwidget.add_command(compare)
+gpuwidget.add_command(export)
 
 
 def main() -> None:

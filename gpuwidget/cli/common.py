@@ -71,9 +71,13 @@ def parse_tags(tags: tuple[str, ...]) -> dict[str, str]:
     return dict(tag.split("=", 1) for tag in tags)
 
 
-def print_json(**content: Any) -> None:
+def json_text(**content: Any) -> str:
     """Every JSON output carries a version, and gives what is unknown as null."""
-    click.echo(json.dumps(_plain({"version": JSON_VERSION, **content}), indent=2, default=str))
+    return json.dumps(_plain({"version": JSON_VERSION, **content}), indent=2, default=str)
+
+
+def print_json(**content: Any) -> None:
+    click.echo(json_text(**content))
 
 
 def _plain(value: Any) -> Any:

@@ -1,0 +1,105 @@
+"""What holds a run back: the rules applied to every working device, and to devices against their peers."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from gpuwidget.analysis.context import Context
+from gpuwidget.analysis.naming import device_names, listed, printable
+from gpuwidget.analysis.rules import Observation, Subject, observe, percent
+from gpuwidget.analysis.thresholds import Thresholds
+from gpuwidget.analysis.tracks import tracks
+from gpuwidget.recording.model import Recording
+
+__all__ = ["CODES", "Finding", "Thresholds", "digest", "find"]
+
+CODES = (
+    "idle",
+    "straggler",
+    "busy-but-empty",
+    "stalls",
+    "throttled",
+    "low-utilization",
+    "memory-tight",
+    "no-tensor",
+    "not-measurable",
+)
+"""Most important first."""
+
+_LEAST_LAG = 10
+"""Percentage points. Between barely active devices, a large ratio is noise."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    device: str
+    place: str
+    """What the headline calls the device: "GPU 5", or its node if all the node's devices have this finding."""
+    headline: str
+    evidence: str
+    advice: str
+
+    @property
+    def message(self) -> str:
+        return f"{self.headline}. {self.evidence} {self.advice}"
+
+    def __repr__(self) -> str:
+        return printable(f"<{self.code}: {self.message}>")
+
+
+def find(recording: Recording, thresholds: Thresholds | None = None) -> list[Finding]:
+    """A finding for each device and code, most important first."""
+    limits, context = thresholds or Thresholds(), Context(recording)
+    subjects = [Subject(track, limits, context) for track in tracks(recording)]
+    lagging = dict(_stragglers(subjects, limits))
+    seen = [*lagging.items()] + [
+        (subject, observation)
+        for subject in subjects
+        for observation in observe(subject)
+        if not (observation.code == "low-utilization" and subject in lagging)
+    ]
+    names = device_names([subject.facts for subject in subjects])
+    sizes = Counter(subject.facts["node"] for subject in subjects)
+    affected = Counter((subject.facts["node"], observation.code) for subject, observation in seen)
+    findings = []
+    for subject, (code, predicate, evidence, advice) in seen:
+        device, node = subject.facts["device"], subject.facts["node"]
+        whole_node = len(sizes) > 1 and affected[node, code] == sizes[node] > 1
+        place = f"Node {node} (all {sizes[node]} GPUs)" if whole_node else names[device]
+        findings.append(Finding(code, device, place, f"{place} {predicate}", evidence, advice))
+    return sorted(findings, key=lambda finding: CODES.index(finding.code))
+
+
+def digest(findings: Sequence[Finding]) -> list[Finding]:
+    """One finding for each code: the first of `find`'s, which then names the other places too."""
+    merged = []
+    for _, group in groupby(findings, lambda finding: finding.code):
+        first, *rest = group
+        if others := [finding.place for finding in rest if finding.place != first.place]:
+            also = f"Likewise {listed(others)}: {len(rest) + 1} devices in all."
+            first = replace(first, evidence=f"{first.evidence} {also}")
+        merged.append(first)
+    return merged
+
+
+def _stragglers(subjects: Sequence[Subject], limits: Thresholds) -> Iterator[tuple[Subject, Observation]]:
+    """Only devices of one kind are peers, and only on one metric: other percentages do not compare."""
+    peers = defaultdict(list)
+    for subject in subjects:
+        if (series := subject.sm_active or subject.busy) and not subject.idle:
+            label = "SM" if subject.sm_active else "busy"
+            peers[subject.facts["name"], subject.facts["profile"], label].append((series.mean, subject))
+    for (_, _, label), group in peers.items():
+        group.sort(key=lambda entry: entry[0])
+        usual = group[len(group) // 2][0]
+        for level, subject in group:
+            if level < usual * limits.straggler / 100 and usual - level >= _LEAST_LAG:
+                observation = Observation(
+                    "straggler",
+                    f"lags: {label} {percent(level)}, the others {percent(usual)}",
+                    f"Its mean activity is {percent(100 * level / usual)} of the median of {len(group)} like devices.",
+                    "Check that the work is split evenly, then this device's input, CPU binding and links.",
+                )
+                yield subject, observation

@@ -1,0 +1,262 @@
+"""The rule behind each finding on one device."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuwidget.analysis.context import Context
+from gpuwidget.analysis.naming import listed
+from gpuwidget.analysis.thresholds import Thresholds
+from gpuwidget.analysis.tracks import Series, Track
+from gpuwidget.metrics import THROTTLE_REASONS
+from gpuwidget.units import quantity
+
+_BLIP = 20
+"""An idle device may twitch up to this percentage, as when a context is created."""
+_REAL_WORK = 30
+"""Under this percentage, dips are noise and missing tensor activity is beside the point."""
+_FAR_BELOW = 0.8
+_MOSTLY_UNUSED = 0.4
+
+
+class Observation(NamedTuple):
+    code: str
+    predicate: str
+    """The headline, less the device's name."""
+    evidence: str
+    advice: str
+
+
+def percent(value: float) -> str:
+    return quantity(value, "%")
+
+
+class Subject:
+    """A device under examination."""
+
+    def __init__(self, track: Track, limits: Thresholds, context: Context) -> None:
+        self.track = track
+        self.facts = track.facts
+        self.limits = limits
+        self.context = context
+        self.busy = self.known("busy")
+        self.sm_active = self.known("sm_active")
+        self.presence = self.busy or self.sm_active
+        """Whatever tells best if anything ran."""
+        active = self.presence.elapsed[self.presence.values > limits.idle] if self.presence else np.empty(0)
+        self.window = (active[0], active[-1]) if len(active) else (np.inf, np.inf)
+        """From the first work to the last, which leaves out start-up and the time after the end."""
+        self.idle = bool(
+            self.presence and self.presence.mean <= limits.idle and self.presence.values.max() < _BLIP
+        )
+
+    def known(self, metric: str) -> Series | None:
+        """The metric's values, unless they are too few or most are missing."""
+        series = self.track.series(metric)
+        return series if len(series.dt) >= max(1, self.limits.min_samples, self.track.size / 2) else None
+
+    def at_work(self, series: Series | None) -> Series | None:
+        part = series.between(*self.window) if series else None
+        return part if part and len(part.dt) >= max(1, self.limits.min_samples) else None
+
+
+def observe(subject: Subject) -> Iterator[Observation]:
+    rules: list[Callable[[Subject], Observation | None]] = [_not_measurable, _memory_tight]
+    if subject.idle:
+        rules.append(_idle)
+    else:
+        rules += [_underused, _stalls, _no_tensor, _throttled]
+    return filter(None, (rule(subject) for rule in rules))
+
+
+def _idle(subject: Subject) -> Observation | None:
+    if not subject.presence or subject.context.is_foreign(subject.facts):
+        return None
+    memory = subject.track.series("mem_used").values
+    held = f" ({quantity(memory.max(), 'B')} of memory in use)" if len(memory) else ""
+    seen = (
+        f"Activity averaged {percent(subject.presence.mean)} over {quantity(subject.presence.seconds, 's')}."
+    )
+    reached = subject.context.reached(subject.facts["device"])
+    if reached:
+        return Observation(
+            "idle",
+            "is idle, though your code holds it",
+            f"{seen} Your code reached the GPU{held} but ran next to nothing on it.",
+            "Check that both the model and the batches are on this device, or release it.",
+        )
+    if reached is None:
+        return Observation(
+            "idle",
+            "is idle",
+            f"{seen} Whether your code reached the GPU cannot be told here{held}.",
+            "Check that your code uses this device, or ask for fewer GPUs.",
+        )
+    return Observation(
+        "idle",
+        "is idle: your code never reached it",
+        f"{seen} No process of yours was seen on it.",
+        "Check that your framework sees the GPU and that the model is moved to it, or ask for fewer GPUs.",
+    )
+
+
+def _underused(subject: Subject) -> Observation | None:
+    """The first that applies is the most telling."""
+    return _busy_but_empty(subject) or _low_utilization(subject) or _mostly_unused(subject)
+
+
+def _busy_but_empty(subject: Subject) -> Observation | None:
+    busy, sm_active = subject.at_work(subject.busy), subject.at_work(subject.sm_active)
+    limits = subject.limits
+    if not (busy and sm_active and busy.mean >= limits.busy and sm_active.mean < limits.empty_sm_active):
+        return None
+    return Observation(
+        "busy-but-empty",
+        f"is busy {percent(busy.mean)}, but SMs are active {percent(sm_active.mean)}",
+        "A kernel is nearly always running, and it leaves most of the GPU unused: the kernels are too small.",
+        "Use larger batches or fuse small operations; failing that, a small MIG slice may be as fast.",
+    )
+
+
+def _stalls(subject: Subject) -> Observation | None:
+    # A device that waits inside a collective stays busy, and only its SM activity dips.
+    signals = (subject.at_work(series) for series in (subject.busy, subject.sm_active))
+    return next(filter(None, (_dips(subject, series) for series in signals if series)), None)
+
+
+def _dips(subject: Subject, series: Series) -> Observation | None:
+    limits, top = subject.limits, series.quantile(0.95)
+    low = series.values < top * limits.dip_level / 100
+    count = np.count_nonzero(low[1:] & ~low[:-1])
+    if top < _REAL_WORK or count < max(1, limits.stall_count):
+        return None
+    period, lost = series.seconds / count, 100 * series.share(low)
+    # A coarse log cannot show a short period, so dips that are few samples apart are frequent too.
+    frequent = period <= limits.stall_period_seconds or len(low) / count <= 8
+    if lost < limits.stall_time * (1 if frequent else 3):
+        return None
+    dips = series.where(low)
+    evidence = (
+        f"Activity drops from {percent(series.where(~low).mean)} to {percent(dips.mean)} "
+        f"about every {quantity(period, 's')}, {count} times in all."
+    )
+    predicate = f"waits {percent(lost)} of the time"
+    cpu = subject.context.cpu_during(subject.facts["node"], dips)
+    if cpu and cpu.of_all_cores >= limits.cpu_saturated:
+        evidence += (
+            f" Meanwhile the host CPU is saturated: {percent(cpu.of_all_cores)} of {cpu.cores:.0f} core(s)."
+        )
+        advice = (
+            "Data loading is the likely cause: ask for more cores, or preprocess ahead of time or on the GPU."
+        )
+    elif cpu and cpu.busiest >= limits.cpu_saturated:
+        evidence += f" Meanwhile one process saturates a CPU core ({percent(cpu.busiest)})."
+        advice = "Data loading is the likely cause: give the data loader more workers, and prefetch."
+    else:
+        evidence += " The host CPU is not saturated meanwhile." if cpu else ""
+        advice = "Profile a few steps to see what it waits for: input, storage, the network or checkpoints."
+        return Observation("stalls", predicate, evidence, advice)
+    return Observation("stalls", f"{predicate}: check the data loader", evidence, advice)
+
+
+def _low_utilization(subject: Subject) -> Observation | None:
+    limits = subject.limits
+    for label, whole, limit in (
+        ("SM activity", subject.sm_active, limits.sm_active),
+        ("busy", subject.busy, limits.busy),
+    ):
+        series = subject.at_work(whole)
+        # Pauses pull a healthy run's mean down a little, but not its median.
+        if (
+            series
+            and series.mean < limit
+            and (series.mean < _FAR_BELOW * limit or series.quantile(0.5) < limit)
+        ):
+            return Observation(
+                "low-utilization",
+                f"is underused: {label} {percent(series.mean)}",
+                f"That is the mean over {quantity(series.seconds, 's')} of work; {percent(limit)} or more is healthy.",
+                "Try larger batches or a faster input pipeline, or run on a smaller device such as a MIG slice.",
+            )
+    return None
+
+
+def _mostly_unused(subject: Subject) -> Observation | None:
+    whole = subject.presence
+    if not whole or (subject.context.unfinished and subject.window[1] == whole.elapsed[-1]):
+        return None  # work that is still under way may only just have begun
+    worked = whole.between(*subject.window).seconds
+    if worked >= _MOSTLY_UNUSED * whole.seconds or whole.mean >= subject.limits.busy:
+        return None
+    return Observation(
+        "low-utilization",
+        f"worked for only {percent(100 * worked / whole.seconds)} of the time",
+        f"All its work fell within {quantity(worked, 's')} of {quantity(whole.seconds, 's')}.",
+        "Do what comes before and after in a job without a GPU, or look at the span that matters.",
+    )
+
+
+def _no_tensor(subject: Subject) -> Observation | None:
+    tensor = subject.at_work(subject.known("tensor_active"))
+    work = subject.at_work(subject.sm_active or subject.busy)
+    if not (tensor and work and work.mean >= _REAL_WORK and tensor.mean < subject.limits.tensor_active):
+        return None
+    return Observation(
+        "no-tensor",
+        "does not use its tensor cores",
+        f"Tensor activity is {percent(tensor.mean)} while the GPU is {percent(work.mean)} active.",
+        "This matters for deep learning only: there, try mixed precision (bf16) or TF32.",
+    )
+
+
+def _throttled(subject: Subject) -> Observation | None:
+    series = subject.known("throttle")
+    series = subject.at_work(series) if subject.presence else series
+    if not series:
+        return None
+    bits = series.values.astype(np.int64)
+    held = 100 * series.share(bits & sum(THROTTLE_REASONS) > 0)
+    if not held or held < subject.limits.throttled_time:
+        return None
+    shares = {reason: series.share(bits & bit > 0) for bit, reason in THROTTLE_REASONS.items()}
+    main = max(shares, key=shares.__getitem__)
+    reasons = listed(f"{reason} ({percent(100 * share)})" for reason, share in shares.items() if share)
+    whose = "the shared board's" if subject.facts["kind"] == "slice" else "the"
+    return Observation(
+        "throttled",
+        f"is throttled {percent(held)} of the time: {main}",
+        f"The driver held {whose} clock down for: {reasons}.",
+        "Heavy work often reaches the power cap; if the limit is below the card's default, ask an administrator."
+        if main == "power cap"
+        else "Tell an administrator, since cooling or power supply may be at fault, and try another node.",
+    )
+
+
+def _memory_tight(subject: Subject) -> Observation | None:
+    used, total = subject.known("mem_used"), subject.facts["mem_total"]
+    if not (used and total > 0 and 100 * (peak := used.values.max()) / total >= subject.limits.memory_full):
+        return None
+    return Observation(
+        "memory-tight",
+        f"is nearly out of memory: {percent(100 * peak / total)} full",
+        f"The peak was {quantity(peak, 'B')} of {quantity(total, 'B')}, with what frameworks hold in reserve.",
+        "If allocations fail, use smaller batches, mixed precision or activation checkpointing.",
+    )
+
+
+def _not_measurable(subject: Subject) -> Observation | None:
+    track = subject.track
+    # Counters need two readings, so the first rows of any recording may lack them.
+    if track.size < 3 or any(len(track.series(metric).dt) for metric in ("busy", "sm_active")):
+        return None
+    sliced = subject.facts["kind"] == "slice"
+    reason = subject.context.reason(subject.facts["device"], "sm_active" if sliced else "gpu_util") or ""
+    return Observation(
+        "not-measurable",
+        "shows no activity figures: not measurable here",
+        reason if "idle" in reason else f"{reason} This does not mean idle.".strip(),
+        "A slice needs GPM (Hopper and later) or DCGM (dcgm=True). Time and memory are enough to compare runs."
+        if sliced
+        else "Run `gpuwidget doctor` on that machine, or include utilization in the log.",
+    )

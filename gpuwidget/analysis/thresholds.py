@@ -1,0 +1,38 @@
+"""When each finding fires. docs/findings.md gives the rules."""
+
+from dataclasses import dataclass
+from numbers import Real
+
+from gpuwidget.errors import Error
+
+
+@dataclass(frozen=True, kw_only=True)
+class Thresholds:
+    """Percentages, unless the name says otherwise."""
+
+    min_samples: int = 8
+    """No finding rests on fewer known values."""
+    idle: float = 2
+    """Busy up to this counts as doing nothing."""
+    busy: float = 75
+    sm_active: float = 50
+    empty_sm_active: float = 10
+    """SM activity under this, on a busy device, is `busy-but-empty`."""
+    tensor_active: float = 1
+    dip_level: float = 35
+    """A dip is activity under this share of the device's usual top."""
+    stall_time: float = 10
+    """The share of the time that dips must take."""
+    stall_count: int = 4
+    stall_period_seconds: float = 20
+    """Dips further apart look like validation or checkpoints, and must take three times `stall_time`."""
+    cpu_saturated: float = 85
+    straggler: float = 75
+    """A device lags under this share of its peers' activity."""
+    throttled_time: float = 20
+    memory_full: float = 92
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not isinstance(value, Real) or not float(value) >= 0:
+                raise Error(f"The threshold {name} must be a number, 0 or more; got {value!r}.")

@@ -1,0 +1,50 @@
+"""A metric over time for a chart: the working devices' mean, on an even grid, with gaps left as NaN."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuwidget.analysis.tracks import Columns, Floats
+from gpuwidget.metrics import METRICS
+from gpuwidget.recording.model import Recording
+
+_LEAST_COVER = 0.2
+"""A step of the grid is a gap if samples cover less than this much of it, or of one sample if that is shorter."""
+
+
+class Trace(NamedTuple):
+    elapsed: Floats
+    values: Floats
+
+    @property
+    def known(self) -> bool:
+        return bool(np.isfinite(self.values).any())
+
+
+def trace(recording: Recording, metric: str, points: int) -> Trace:
+    """`metric` may be "busy". A slice's board metrics are its board's."""
+    working, columns = recording.working_devices, Columns(recording)
+    devices = set(working.index)
+    if metric in METRICS and METRICS[metric].scope == "board":
+        devices |= set(working["parent"].dropna())
+    rows = recording.samples["device"].isin(devices).to_numpy() & np.isfinite(columns[metric])
+    rows &= columns["dt"] > 0
+    if not rows.any() or not recording.duration > 0:
+        return Trace(np.empty(0), np.empty(0))
+    ends, dt, values = columns["elapsed"][rows], columns["dt"][rows], columns[metric][rows]
+    tick = float(np.median(dt))
+    steps = min(points, max(2, round(recording.duration / tick)))
+    edges = np.linspace(0, recording.duration, steps + 1)
+    seconds, totals = (
+        np.diff(_ramps(edges, ends - dt, weights) - _ramps(edges, ends, weights))
+        for weights in (np.ones_like(values), values)
+    )
+    means = totals / np.where(seconds >= _LEAST_COVER * min(tick, edges[1]), seconds, np.nan)
+    return Trace((edges[:-1] + edges[1:]) / 2, means.clip(values.min(), values.max()))
+
+
+def _ramps(edges: Floats, starts: Floats, slopes: Floats) -> Floats:
+    """At each edge, the sum of slope × (edge - start) over the starts before it."""
+    first = np.searchsorted(edges, starts)
+    slope, offset = (np.bincount(first, w, len(edges) + 1).cumsum()[:-1] for w in (slopes, slopes * starts))
+    return np.asarray(edges * slope - offset)

@@ -1,0 +1,111 @@
+"""`gpuwidget compare`: runs side by side, with a verdict."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gpuwidget.cli.common import json_option, json_text, print_json, progress
+from gpuwidget.cli.export import format_of, protect
+from gpuwidget.errors import Error, tell
+
+if TYPE_CHECKING:
+    from gpuwidget.analysis.compare import Comparison
+
+_NONE = ("", "-")
+_PER_FILE = {
+    "span": "Only this span, by name, or this cell, by number.",
+    "label": "The run's name. Runs with one name are repeats.",
+    "interval": "Seconds between samples, for a log without timestamps.",
+    "duration": "The run's length in seconds, for a log without timestamps.",
+    "columns": "The --query-gpu string, for an nvidia-smi log without a header.",
+    "gpu": 'The GPU model, such as "A100 40GB", if the log does not name it.',
+    "profile": "The MIG profile, such as 3g.20gb, if the log does not name it.",
+}
+_SECONDS = ("interval", "duration")
+
+
+def _per_file_options(command: Callable[..., None]) -> Callable[..., None]:
+    for name, meaning in reversed(_PER_FILE.items()):
+        metavar = "SECONDS" if name in _SECONDS else "TEXT"
+        command = click.option(f"--{name}", multiple=True, metavar=metavar, help=meaning)(command)
+    return command
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@click.option(
+    "--rate", "rates", multiple=True, metavar="LABEL=PRICE", help="Your site's price, for every label."
+)
+@click.option("-o", "--output", metavar="OUT", help="Also write a report (.html) or the table (.csv, .json).")
+@json_option
+@_per_file_options
+def compare(
+    files: tuple[str, ...],
+    rates: tuple[str, ...],
+    output: str | None,
+    as_json: bool,
+    **per_file: tuple[str, ...],
+) -> None:
+    """Compare runs with the first one: which is faster, and which is cheaper?
+
+    Give --span, --label and the hints for logs once for all files, or once for each file in order, with - for none.
+
+    \b
+      gpuwidget compare full.parquet slice.parquet --span train -o report.html
+      gpuwidget compare full.parquet slice.parquet --rate full=20 --rate slice=12
+      gpuwidget compare full.txt slice.txt --duration 100 --duration 130 \\
+          --gpu "A100 40GB" --profile - --profile 3g.20gb
+    """
+    values = {name: _for_each(name, given, len(files)) for name, given in per_file.items()}
+    prices = _prices(rates) if rates else None
+    kind = format_of(output, ("html", "csv", "json")) if output else ""
+    if output:
+        protect(files, output)
+    with progress("Comparing"):
+        from gpuwidget.analysis import compare as analysis
+        from gpuwidget.analysis.documents import comparison_document
+        from gpuwidget.recording.loading import load
+        from gpuwidget.ui.report import write_report
+
+        spans = values.pop("span")
+        runs = [
+            load(file, **{name: each[at] for name, each in values.items()}) for at, file in enumerate(files)
+        ]
+        comparison = analysis.compare(*runs, span=spans, rates=prices)
+    if as_json:
+        print_json(**comparison_document(comparison))
+    else:
+        click.echo(repr(comparison))
+    if output:
+        write_report(_chunks(comparison, kind), output)
+        tell(f"Saved {output}")
+
+
+def _for_each(name: str, given: Sequence[str], count: int) -> list[Any]:
+    if len(given) not in (0, 1, count):
+        raise Error(f"Give --{name} once for all files or once for each; got {len(given)} for {count} files.")
+    convert = float if name in _SECONDS else str
+    try:
+        values = [None if value in _NONE else convert(value) for value in given or _NONE[:1]]
+    except ValueError:
+        raise Error(f"--{name} takes a number of seconds; got {', '.join(map(repr, given))}.") from None
+    return values if len(values) == count else values * count
+
+
+def _prices(rates: Sequence[str]) -> dict[str, float]:
+    try:
+        return {label: float(price) for label, price in (rate.rsplit("=", 1) for rate in rates)}
+    except ValueError:
+        raise Error("Write each rate as --rate LABEL=PRICE, such as --rate slice=12.") from None
+
+
+def _chunks(comparison: "Comparison", kind: str) -> Iterable[str]:
+    from gpuwidget.analysis import documents
+    from gpuwidget.ui.report import comparison_report
+
+    if kind == "csv":
+        return documents.csv_chunks(documents.flat_comparison(comparison))
+    if kind == "json":
+        return [json_text(**documents.comparison_document(comparison)), "\n"]
+    return [comparison_report(comparison)]

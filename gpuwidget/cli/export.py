@@ -1,0 +1,95 @@
+"""`gpuwidget export`: a run as CSV, JSON, an HTML report or Parquet."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gpuwidget.cli.common import json_option, json_text, log_hints, print_json, progress
+from gpuwidget.errors import Error, tell
+
+if TYPE_CHECKING:
+    from gpuwidget.recording.model import Recording
+
+FORMATS = ("csv", "json", "html", "parquet")
+TABLES = ("samples", "summary", "devices", "metrics", "spans", "host", "processes", "events")
+_STDOUT = "-"
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@click.option(
+    "-o", "--output", default=_STDOUT, metavar="OUT", help="The file to write (default: standard output)."
+)
+@click.option("--format", "kind", type=click.Choice(FORMATS), help="The format (default: OUT's suffix).")
+@click.option("--table", type=click.Choice(TABLES), help="The table that a CSV holds (default: samples).")
+@click.option("--span", help="Only this span, by name, or this cell, by number.")
+@log_hints
+@json_option
+def export(
+    files: tuple[str, ...],
+    output: str,
+    kind: str | None,
+    table: str | None,
+    span: str | None,
+    as_json: bool,
+    **hints: Any,
+) -> None:
+    """Write a run as CSV, JSON, Parquet, or an HTML report that opens offline.
+
+    FILE is a recording or another tool's log. Several logs, or a folder of them, are read as one run.
+    With -o, --json reports what was written; without, it prints the whole run.
+
+    \b
+      gpuwidget export run.parquet -o report.html
+      gpuwidget export run.parquet -o means.csv --table summary
+    """
+    kind = kind or (format_of(output, FORMATS) if output != _STDOUT else "json" if as_json else "csv")
+    if table and kind != "csv":
+        raise Error("--table chooses what a CSV holds; leave it out for other formats.")
+    if kind == "parquet" and output == _STDOUT:
+        raise Error("Parquet cannot go to standard output; give -o FILE.parquet.")
+    protect(files, output)
+    with progress("Reading"):
+        from gpuwidget.recording.loading import load
+        from gpuwidget.ui.report import write_report
+
+        recording = load(files, **hints).during(span)
+    if output == _STDOUT:
+        sys.stdout.writelines(_chunks(recording, kind, table))
+        return
+    with progress(f"Writing {len(recording.samples):,} samples"):
+        if kind == "parquet":
+            recording.save(output)
+        else:
+            write_report(_chunks(recording, kind, table), output)
+    if as_json:
+        print_json(output=output, format=kind, samples=len(recording.samples))
+    else:
+        tell(f"Saved {output}")
+
+
+def format_of(output: str, formats: Sequence[str]) -> str:
+    suffix = Path(output).suffix.lower().removeprefix(".")
+    if suffix not in formats:
+        raise Error(f"Cannot tell a format from {output!r}; end it in one of .{', .'.join(formats)}.")
+    return suffix
+
+
+def protect(files: Sequence[str], output: str) -> None:
+    if Path(output).resolve() in {Path(file).resolve() for file in files}:
+        raise Error(f"{output!r} is also being read; write to another file.")
+
+
+def _chunks(recording: "Recording", kind: str, table: str | None) -> Iterable[str]:
+    from gpuwidget.analysis import documents
+    from gpuwidget.ui.report import recording_report
+
+    if kind == "html":
+        return [recording_report(recording)]
+    if kind == "csv":
+        return documents.csv_chunks(documents.flat_table(recording, table or "samples"))
+    long = {name: getattr(recording, name) for name in ("metrics", "events", "processes", "host", "samples")}
+    return documents.json_chunks(json_text(**documents.summary_document(recording)), long)

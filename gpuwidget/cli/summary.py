@@ -1,0 +1,54 @@
+"""`gpuwidget summary`: a run's figures, findings and forecast."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gpuwidget.cli.common import json_option, log_hints, print_json, progress
+from gpuwidget.errors import Error
+
+if TYPE_CHECKING:
+    from gpuwidget.analysis.thresholds import Thresholds
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@click.option("--span", help="Only this span, by name, or this cell, by number.")
+@click.option(
+    "--threshold", "limits", multiple=True, metavar="NAME=VALUE", help="Set a threshold, as in busy=60."
+)
+@log_hints
+@json_option
+def summary(
+    files: tuple[str, ...], span: str | None, limits: tuple[str, ...], as_json: bool, **hints: Any
+) -> None:
+    """Show a run's figures, what holds it back, and how it would do on MIG slices.
+
+    FILE is a recording or another tool's log. Several logs, or a folder of them, are read as one run.
+
+    \b
+      gpuwidget summary run.parquet --span train
+      gpuwidget summary dmon.log --interval 10 --gpu "A100 40GB"
+    """
+    with progress("Reading"):
+        from gpuwidget.analysis.documents import summary_document
+        from gpuwidget.analysis.text import summary_text
+        from gpuwidget.recording.loading import load
+
+        thresholds = _thresholds(limits)
+        recording = load(files, **hints).during(span)
+    if as_json:
+        print_json(**summary_document(recording, thresholds))
+    else:
+        click.echo(summary_text(recording, thresholds=thresholds))
+
+
+def _thresholds(limits: tuple[str, ...]) -> "Thresholds":
+    from gpuwidget.analysis.thresholds import Thresholds
+
+    try:
+        values: dict[str, Any] = {name: float(value) for name, value in (one.split("=") for one in limits)}
+        return Thresholds(**values)
+    except (TypeError, ValueError):
+        names = ", ".join(vars(Thresholds()))
+        raise Error(f"Write each threshold as NAME=NUMBER, with one of these names: {names}.") from None

@@ -1,0 +1,63 @@
+"""A comparison in a notebook: verdict and table as plain HTML, which a saved notebook keeps, then live charts."""
+
+import base64
+from typing import TYPE_CHECKING
+
+from gpuwidget.analysis.comparison_sections import comparison_sections
+from gpuwidget.recording.spans import current_shell
+from gpuwidget.ui import svg
+from gpuwidget.ui.report import html_table
+from gpuwidget.ui.report_charts import Chart, charts, drawn, legend, longest
+
+if TYPE_CHECKING:
+    from gpuwidget.analysis.compare import Comparison
+
+# Without this class, MathJax would typeset a label that has two dollar signs.
+_AS_TEXT = 'class="tex2jax_ignore mathjax_ignore"'
+
+
+def show(comparison: "Comparison") -> None:
+    from IPython.display import display
+
+    in_notebook = hasattr(current_shell(), "kernel")
+    found = charts(comparison.runs) if in_notebook else []
+    bundle = {"text/plain": repr(comparison)}
+    if in_notebook:
+        bundle["text/html"] = _static(comparison, found)
+    display(bundle, raw=True)
+    if found:
+        from gpuwidget.ui.comparison_charts import LinkedCharts
+
+        display(
+            LinkedCharts(
+                found, longest(comparison.runs), f"<span {_AS_TEXT}>{legend(comparison.runs)}</span>"
+            )
+        )
+
+
+def _static(comparison: "Comparison", found: list[Chart]) -> str:
+    table = html_table(comparison_sections(comparison.table, ())[0].table)
+    notes = "<br>".join(map(svg.text, comparison.notes))
+    return (
+        f'<div {_AS_TEXT}><p style="font-weight:600">{svg.text(comparison.verdict)}</p>'
+        f'<div style="display:inline-block">{table}</div>'
+        f'<p style="font-size:smaller">{notes}</p>{_picture(comparison, found) if found else ""}</div>'
+    )
+
+
+def _picture(comparison: "Comparison", found: list[Chart]) -> str:
+    """An image, because an untrusted notebook is stripped of inline SVG. Folded, because live charts follow."""
+    end = longest(comparison.runs)
+    shown = found[:1] + [chart for chart in found[1:] if chart.metric == "mem_used"]
+    groups = "".join(
+        f'<g transform="translate({420 * at})">{drawn(one, end)}</g>' for at, one in enumerate(shown)
+    )
+    picture = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{420 * len(shown)}" height="150" {svg.LIGHT}>'
+        f'<rect width="100%" height="100%" fill="#f8f9fa"/>{groups}</svg>'
+    )
+    source = f"data:image/svg+xml;base64,{base64.b64encode(picture.encode()).decode()}"
+    return (
+        f"<details><summary>Picture, kept in the saved notebook</summary><p>{legend(comparison.runs)}</p>"
+        f'<img alt="The runs over time" src="{source}"></details>'
+    )
