@@ -1,6 +1,8 @@
 """The options that `watch`, `record` and the command line share, checked once."""
 
 import math
+import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -50,8 +52,8 @@ def check_options(
         gpm=bool(gpm),
         dcgm=bool(dcgm),
         simulate=simulation,
-        job=None if job is None else str(job),
-        hosts=_entries(hosts) if hosts else (),
+        job=None if job is None else _job_choice(str(job)),
+        hosts=_host_choice(hosts) if hosts else (),
         neighbours=neighbours,
     )
 
@@ -66,4 +68,21 @@ def _device_choice(devices: DeviceChoice) -> tuple[str, ...]:
     named = all(entry.isdecimal() or entry.startswith(("GPU-", "MIG-")) for entry in entries)
     if entries not in (("mine",), ("all",)) and not (entries and named):
         raise Error(f'devices must be "mine", "all", CUDA ordinals or UUIDs (GPU-…, MIG-…); got {devices!r}.')
+    return entries
+
+
+def _job_choice(job: str) -> str:
+    if job == "current" and not os.environ.get("SLURM_JOB_ID"):
+        raise Error('job "current" works only inside a Slurm job; from outside, give its number.')
+    if not re.fullmatch(r"current|[0-9]+([_+][0-9]+)?", job):
+        raise Error(f'job must be a Slurm job id, such as 12345 or 12345_7, or "current"; got {job!r}.')
+    return job
+
+
+def _host_choice(hosts: str | Sequence[str]) -> tuple[str, ...]:
+    entries = _entries(hosts)
+    for host in entries:
+        # ssh would take a leading dash for an option, and a ProxyCommand hands the name to a shell.
+        if not re.fullmatch(r"(\w[\w.@-]*@)?[\w:][\w.:%-]*", host, re.ASCII):
+            raise Error(f"hosts must be host names as ssh takes them, such as gpu1 or me@gpu1; got {host!r}.")
     return entries

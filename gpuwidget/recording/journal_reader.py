@@ -14,7 +14,7 @@ from gpuwidget.devices import Process
 from gpuwidget.errors import Error
 from gpuwidget.recording.model import Recording
 from gpuwidget.sampling import protocol
-from gpuwidget.sampling.ledger import Ledger
+from gpuwidget.sampling.ledger import Ledger, from_nodes
 
 MAGIC = b'e,0.0000,,1/1,{"event":"journal"'
 
@@ -109,8 +109,9 @@ class _Reader:
             case "processes" | "gone" if device in self._ledger.devices:
                 self._log_processes(event.time, given["device"])
             case "notice" | "problem" if given["message"] and not given.get("absent"):
+                named = [event.node] if event.node and "nodes" in self._ledger.info else []
                 row = {"elapsed": event.time, "node": event.node or None, "device": device}
-                self._events.append(row | {"message": given["message"]})
+                self._events.append(row | {"message": from_nodes(named, given["message"])})
 
     def _note(self, given: dict[str, Any]) -> None:
         """Keep where a metric's values came from, and the latest reason for its being missing."""
@@ -189,8 +190,10 @@ class _Reader:
         """Trim rows to the run (its last tick comes just after the stop) and put them in order."""
         end = rows["elapsed"].clip(upper=duration)
         dt = (end - (rows["elapsed"] - rows["dt"]).clip(lower=0)).round(4)
-        placed = rows.assign(elapsed=end, dt=dt)[dt > 0]
-        return self._stamp(placed.sort_values("elapsed", kind="stable"))
+        placed = rows.assign(elapsed=end, dt=dt)
+        if "energy" in rows:
+            placed["energy"] *= dt / rows["dt"]
+        return self._stamp(placed[dt > 0].sort_values("elapsed", kind="stable"))
 
     def _stamp(self, rows: pd.DataFrame) -> pd.DataFrame:
         if not self._clock:

@@ -1,11 +1,13 @@
 """`record`: samples into a journal, and seals it into one Parquet file at the end."""
 
 import atexit
+import concurrent.futures.thread  # noqa: F401  pyarrow needs it to seal, and at exit it is too late to import it
 import json
 import os
 import socket
+import threading
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -71,12 +73,16 @@ class Recorder:
         text: bool = True,
         command: Sequence[str] | None = None,
     ) -> None:
-        """A wrapped `command` must run whatever happens, so having no GPU is then a message and not an error."""
+        """A wrapped `command` must run whatever happens, so having no GPU is then a message and not an error.
+
+        Only naming another job that cannot be sampled is an error even then.
+        """
         self.path = files.target(path)
         info = describe_run(options, self.path.stem if label is None else label, tags)
         self._ledger = Ledger()
         self._sealed: Recording | None = None
-        self._started = self.stopped = False
+        self._started = self._halting = self.stopped = False
+        self._sealing = threading.RLock()
         with files.writing(self.path):
             if files.journal_path(self.path).exists():
                 files.move_aside(self.path, with_journal=True)
@@ -84,18 +90,29 @@ class Recorder:
         self._session = Session(options, self._journal.fileno(), live=False)
         try:
             self._session.send("info", **info, command=list(command) if command and text else None)
-            self._session.listen(self._hear)
+            self._session.listen(self._hear, self._seal_if_ended)
             self._session.wait_until_settled()
-            self._check_start(tolerant=bool(command))
+            of_our_job = options.job in (None, "current", os.environ.get("SLURM_JOB_ID"))
+            self._check_start(tolerant=bool(command) and of_our_job)
             with files.writing(self.path):
                 files.move_aside(self.path, with_journal=False)
         except BaseException:
             self._session.stop()
             self._remove_journal()
             raise
-        self._started = True
         spans.join(self._session, text=text)
         atexit.register(self._stop_quietly)
+        self._started = True
+        self._seal_if_ended()
+
+    def _seal_if_ended(self) -> None:
+        """Sampling ends by itself when a watched job does."""
+        if self._started and not self._halting and not self.running:
+            if self._ledger.end is None:
+                tell(
+                    f"Recording to {self.path} has stopped: its helper process was killed. Your program goes on."
+                )
+            self._stop_quietly()
 
     def _check_start(self, *, tolerant: bool) -> None:
         ledger = self._ledger
@@ -125,7 +142,9 @@ class Recorder:
         """Everything recorded so far."""
         from gpuwidget.recording.journal_reader import read_journal
 
-        return self._sealed or read_journal(files.chunks(self._journal.fileno()), str(self.path))
+        # A forked worker may have inherited the lock while it was held.
+        with self._sealing if self._session.owned else nullcontext():
+            return self._sealed or read_journal(files.chunks(self._journal.fileno()), str(self.path))
 
     @property
     def running(self) -> bool:
@@ -134,17 +153,21 @@ class Recorder:
 
     def halt(self, *, interrupted: bool = False) -> None:
         """End sampling without sealing yet. `interrupted` marks a run that was cut short."""
+        self._halting = True
         spans.leave(self._session)
         self._session.stop(interrupted=interrupted)
 
     def stop(self) -> "Recording":
         """End sampling, seal the file, and return the recording. Calling it again does no harm."""
-        if self.stopped or not self._session.owned:
-            return self.recording
-        self.halt()
+        if self._session.owned:
+            self.halt()
+            with self._sealing:
+                if not self.stopped:
+                    self._seal()
+        return self.recording
+
+    def _seal(self) -> None:
         self._sealed = self.recording
-        self.stopped = True
-        atexit.unregister(self._stop_quietly)
         try:
             path = self._final_path()
             self._sealed.save(path)
@@ -155,7 +178,8 @@ class Recorder:
         else:
             self.path = path
             self._remove_journal()
-        return self._sealed
+        self.stopped = True
+        atexit.unregister(self._stop_quietly)
 
     def _own_journal(self) -> Path | None:
         """A later recorder to the same path moves our journal aside, so find it by identity."""

@@ -3,21 +3,30 @@
 import json
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+MONITOR_MARK = "GPUWIDGET_MONITOR"
+"""Set in the environment of our own processes, so that they are not counted as the user's work."""
+NOT_IMPORTABLE = 97
+
 # The working folder is left out of the path, since a user's `select.py` there would shadow the real one.
-_BOOTSTRAP = (
-    "import sys; del sys.path[0]; sys.path += sys.argv[2:]; "
-    "from gpuwidget.sampling.{} import main; main(sys.argv[1])"
-)
+_BOOTSTRAP = """import sys
+sys.path = [folder for folder in sys.path if folder] + sys.argv[2:]
+try: from gpuwidget.sampling.{} import main
+except Exception: sys.excepthook(*sys.exc_info()); sys.exit({})
+main(sys.argv[1])"""
 
 
-def python_command(module: str, settings: dict[str, Any]) -> list[str]:
-    """Run `main(settings)` of a module of this package with this Python, finding what this process finds."""
+def python_command(module: str, settings: dict[str, Any], python: Sequence[str] = ()) -> list[str]:
+    """Run `main(settings)` of a module of this package, by default with this Python and all that it finds."""
     package_parent = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))  # noqa: PTH120
-    path = [package_parent, *filter(None, sys.path)]
-    return [sys.executable, "-c", _BOOTSTRAP.format(module), json.dumps(settings), *path]
+    path = [] if python else dict.fromkeys([package_parent, *filter(None, sys.path)])
+    code = (
+        f"exec({_BOOTSTRAP.format(module, NOT_IMPORTABLE)!r})"  # on one line, for a login shell such as csh
+    )
+    return [*(python or [sys.executable]), "-c", code, json.dumps(settings), *path]
 
 
 class Outbox:

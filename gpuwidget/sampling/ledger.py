@@ -1,5 +1,6 @@
 """What the events so far add up to: the devices, their state, and the spans."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -33,6 +34,13 @@ class Span:
 
 
 _SPAN_FIELDS = {entry.name for entry in fields(Span)}
+
+
+def from_nodes(nodes: Sequence[str], message: str) -> str:
+    """One message for all the nodes that have it."""
+    names = sorted(set(nodes))
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return f"{', '.join(names[:3])}{more}: {message}" if names else message
 
 
 class Ledger:
@@ -98,13 +106,14 @@ class Ledger:
         equipped = {node_of(device) for device in self.devices}
         if any(self._unmatched.values()):
             equipped |= {node for node, _ in self._notices}
-        several = len({node for node, _ in self._notices if node} | equipped) > 1
-        messages = [
-            f"{node}: {message}" if node and several else message
-            for (node, _), (message, absent) in self._notices.items()
-            if not (absent and node in equipped)
-        ]
-        return [*messages, *self.unmatched()]
+        several = "nodes" in self.info or len({node for node, _ in self._notices if node} | equipped) > 1
+        senders: dict[str, list[str]] = {}
+        for (node, _), (message, absent) in self._notices.items():
+            if not (absent and node in equipped):
+                senders.setdefault(message, []).extend([node] if node and several else [])
+        if self.end and self.end.fields.get("reason"):
+            senders.setdefault(self.end.fields["reason"], [])
+        return [*(from_nodes(nodes, message) for message, nodes in senders.items()), *self.unmatched()]
 
     def unmatched(self) -> list[str]:
         """A message for each entry of the `devices` option that names no device."""

@@ -1,135 +1,110 @@
-"""One command whose output is samplers' lines, kept running."""
+"""One running command whose output is the lines of one or more samplers."""
 
 import os
 import selectors
 import signal
 import subprocess
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from typing import IO
 
 from gpuwidget.sampling.protocol import LineBuffer
 
-FIRST_BACKOFF = 0.5
-LONGEST_BACKOFF = 30.0
-
 
 class Link:
-    """Starts the command, hands on its lines, and starts it again, with back-off, when it dies."""
-
     def __init__(
         self,
-        command: list[str],
+        command: Sequence[str],
+        environment: Mapping[str, str] | None,
         selector: selectors.BaseSelector,
-        on_line: Callable[[bytes], None],
-        on_death: Callable[[str], None],
+        on_lines: Callable[["Link", Iterable[bytes]], None],
+        *,
+        remote: bool,
     ) -> None:
-        self._command = command
+        """Raises OSError if the command cannot start. It has no terminal, so nothing can prompt on one."""
+        pipe = subprocess.PIPE
+        self._process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, env=environment, start_new_session=True
+        )
+        assert self._process.stdin
+        assert self._process.stdout
+        assert self._process.stderr
+        self._stdin, self._stdout, self._stderr = (
+            self._process.stdin,
+            self._process.stdout,
+            self._process.stderr,
+        )
         self._selector = selector
-        self._on_line = on_line
-        self._on_death = on_death
-        self._process: subprocess.Popen[bytes] | None = None
-        self._started = 0.0
-        self._backoff = FIRST_BACKOFF
-        self._stopping = False
-        self._last_words = b""
-        self.start_at = 0.0
+        self._on_lines = on_lines
+        self._remote = remote
+        self._lines = LineBuffer()
+        self._errors = b""
+        self.hung_up_at: float | None = None
+        for stream in (self._stdin, self._stdout, self._stderr):
+            os.set_blocking(stream.fileno(), False)
+        selector.register(self._stdout, selectors.EVENT_READ, self._read)
+        selector.register(self._stderr, selectors.EVENT_READ, self._read_errors)
 
     @property
-    def running(self) -> bool:
-        return self._process is not None
+    def closing(self) -> bool:
+        """Its output has ended, so its exit status is about to be known."""
+        return self._stdout.closed
 
-    def tend(self, now: float) -> None:
-        if self._process is None and not self._stopping and now >= self.start_at:
-            self._start(now)
-        elif self._process is not None and self._process.poll() is not None:
-            self._signal_group()  # a helper that it left behind would hold the pipe open
-
-    def _start(self, now: float) -> None:
-        pipe = subprocess.PIPE
-        self._started, self._last_words = now, b""
+    def _take(self, stream: IO[bytes]) -> bytes:
+        if stream.closed:
+            return b""
         try:
-            process = subprocess.Popen(
-                self._command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
-            )
-        except OSError as error:
-            self._died(f"could not start ({error.strerror})")
-            return
-        assert process.stdout
-        assert process.stderr
-        self._process = process
-        self._selector.register(
-            process.stdout, selectors.EVENT_READ, partial(self._read, process, LineBuffer())
-        )
-        self._selector.register(process.stderr, selectors.EVENT_READ, partial(self._read_errors, process))
-
-    def _read(self, process: "subprocess.Popen[bytes]", lines: LineBuffer) -> None:
-        assert process.stdout
-        chunk = os.read(process.stdout.fileno(), 1 << 18)
-        for line in lines.feed(chunk):
-            self._on_line(line)
+            chunk = os.read(stream.fileno(), 1 << 16)
+        except BlockingIOError:
+            return b""
         if not chunk:
-            self._reap(process)
+            self._close(stream)
+        return chunk
 
-    def _read_errors(self, process: "subprocess.Popen[bytes]") -> None:
-        assert process.stderr
-        if process.stderr.closed:
-            return
-        if chunk := os.read(process.stderr.fileno(), 1 << 16):
-            self._last_words = (self._last_words + chunk)[-2000:]
-        else:
-            self._selector.unregister(process.stderr)
-            process.stderr.close()
+    def _close(self, stream: IO[bytes]) -> None:
+        if not stream.closed:
+            self._selector.unregister(stream)
+            stream.close()
 
-    def _reap(self, process: "subprocess.Popen[bytes]") -> None:
-        assert process.stdin
-        assert process.stdout
-        assert process.stderr
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(0.2)
-        self._signal_group()
-        with suppress(BlockingIOError, ValueError):
-            os.set_blocking(process.stderr.fileno(), False)
-            self._read_errors(process)
-        for stream in (process.stdout, process.stderr):
-            if not stream.closed:
-                self._selector.unregister(stream)
-                stream.close()
-        process.stdin.close()
-        self._process = None
-        status = process.returncode
-        last_line = self._last_words.decode(errors="replace").strip().rpartition("\n")[2][:300]
-        how = (
-            f"crashed ({signal.strsignal(-status)})"
-            if status and status < 0
-            else f"ended with status {status}"
-        )
-        self._died(f"{how}: {last_line}" if last_line else how)
+    def _read(self) -> bool:
+        chunk = self._take(self._stdout)
+        self._on_lines(self, self._lines.feed(chunk))
+        return bool(chunk)
 
-    def _died(self, how: str) -> None:
-        if self._stopping:
-            return
-        now = time.monotonic()
-        if now - self._started > LONGEST_BACKOFF:
-            self._backoff = FIRST_BACKOFF
-        self.start_at = now + self._backoff
-        self._backoff = min(LONGEST_BACKOFF, self._backoff * 2)
-        self._on_death(how)
+    def _read_errors(self) -> None:
+        self._errors = (self._errors + self._take(self._stderr))[-2000:]
 
-    def stop(self) -> None:
+    def last_words(self) -> str:
+        self._read_errors()
+        return self._errors.decode(errors="replace").strip().rpartition("\n")[2][:300]
+
+    def tell(self, order: bytes) -> None:
+        """Write to every sampler behind the command. A link that is too full to take it is as good as dead."""
+        with suppress(OSError, ValueError):
+            os.write(self._stdin.fileno(), order + b"\n")
+
+    def hang_up(self, now: float) -> None:
         """Closing stdin asks every sampler behind the command for a last tick and a clean exit."""
-        self._stopping = True
-        if self._process and self._process.stdin:
-            self._process.stdin.close()
+        if self.hung_up_at is None:
+            self.hung_up_at = now
+            self._stdin.close()
+
+    def reap(self) -> int | None:
+        """The exit status, once the command has ended and its last lines have been handed on."""
+        if self._process.poll() is None:
+            return None
+        self.kill()  # a helper that it left behind, such as dcgmi
+        while self._read():
+            pass
+        self._read_errors()
+        self._close(self._stdout)
+        self._close(self._stderr)
+        self._stdin.close()
+        return self._process.returncode
 
     def kill(self) -> None:
-        self._signal_group()
-        if self._process:
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(0.5)
-
-    def _signal_group(self) -> None:
-        if self._process:
+        if self._remote:
+            self._process.kill()  # not its group: srun has a child there that then cancels the step
+        else:
             with suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGKILL)

@@ -4,6 +4,7 @@ Every line is `kind,time,subject,rest`, in ASCII, and shorter than the 1,000 byt
 """
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -11,10 +12,16 @@ from gpuwidget.metrics import METRICS
 
 VERSION = 1
 SAMPLE, HOST, EVENT = b"s", b"h", b"e"
+BEAT, TRACE, EXIT = b"b", b"g", b"x"
+"""Lines from a sampler that the supervisor keeps out of the journal."""
+GO, LEAVE = b"go", b"leave "
+"""Orders to samplers. An empty line is the supervisor's beat."""
+BEAT_SECONDS = 2.0
 COLUMNS = tuple(METRICS)
 HOST_COLUMNS = ("cpu", "cpu_busiest", "cores", "memory")
 
 _PIECE = 700
+_LARGEST = 2.0**64  # beyond it a value is a driver's garbage, and too long for a line
 _BY_UNIT = {"%": ".2f", "B/s": ".4g", "W": ".1f", "J": ".3f"}
 _FORMATS = tuple((name, _BY_UNIT.get(METRICS[name].unit, ".0f")) for name in COLUMNS)
 
@@ -27,8 +34,17 @@ class Event(NamedTuple):
     fields: dict[str, Any]
 
 
+def node_name(host: str) -> str:
+    return re.sub(r"[^\w.-]", "_", host, flags=re.ASCII)[:100]
+
+
 def sample_line(time: float, device: str, dt: float, values: Mapping[str, float]) -> str:
-    cells = ",".join([format(values[name], spec) if name in values else "" for name, spec in _FORMATS])
+    cells = ",".join(
+        [
+            format(values[name], spec) if abs(values.get(name, _LARGEST)) < _LARGEST else ""
+            for name, spec in _FORMATS
+        ]
+    )
     return f"s,{time:.3f},{device},{dt:.3f},{cells}\n"
 
 

@@ -6,21 +6,23 @@ It runs under the supervisor, locally or through srun or ssh, so that a crash he
 import json
 import math
 import os
-import re
 import resource
-import select
-import socket
-import sys
+import signal
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import fields
+from typing import Any
 
 from gpuwidget.options import Options
 from gpuwidget.sampling import protocol
 from gpuwidget.sampling.announcer import Announcer
-from gpuwidget.sampling.watchdog import Watchdog
+from gpuwidget.sampling.children import MONITOR_MARK
+from gpuwidget.sampling.uplink import Uplink
+from gpuwidget.sampling.watchdog import AvoidedError, Watchdog
 from gpuwidget.sources.base import Context, Every, Reading, Source, StuckError, UnavailableError, matches
-from gpuwidget.sources.host import ProcessTree
+from gpuwidget.sources.host import HostUse, ProcessTree, UserProcesses
 from gpuwidget.sources.registry import open_sources
 
 FIRST_TICK = 0.2  # soon, whatever the interval, but late enough for GPM's second reading
@@ -28,21 +30,25 @@ RETRY_SECONDS = 5.0
 STOP_PATIENCE = 1.5
 
 
-def node_name() -> str:
-    return re.sub(r"[^\w.-]", "_", os.environ.get("SLURMD_NODENAME") or socket.gethostname(), flags=re.ASCII)[
-        :100
-    ]
-
-
 class Sampler:
-    def __init__(self, options: Options, tree: ProcessTree, node: str) -> None:
-        self._options = options
-        self._tree = tree
+    def __init__(self, settings: dict[str, Any], node: str, uplink: Uplink) -> None:
+        known = {option.name for option in fields(Options)}
+        self._options = Options(
+            **{name: value for name, value in settings["options"].items() if name in known}
+        )
+        self._remote = "root" not in settings
+        self._tree = (
+            UserProcesses(settings.get("job"), MONITOR_MARK)
+            if self._remote
+            else ProcessTree(settings["root"], os.getppid())
+        )
+        self._allocated: int = settings.get("gpus", 0)
         self._node = node
+        self._uplink = uplink
         self._out = Announcer(node)
         self._stopping = threading.Event()
-        self._watchdog = Watchdog(self._loop)
-        context = Context(options, node, tree, self._watchdog.guard, self._notify)
+        self._watchdog = Watchdog(self._loop, uplink.trace, settings["suspects"].get(node))
+        context = Context(self._options, node, self._tree, self._watchdog.guard, self._notify)
         self._sources = open_sources(context)
         self._readings: dict[str, Sequence[Reading]] = {source.name: () for source in self._sources}
         self._retry_at: dict[str, float] = {}
@@ -50,16 +56,17 @@ class Sampler:
         self._last = self._host_last = 0.0
         self._host_pace = Every(1.0)
 
-    def run(self) -> None:
-        self._out.event(time.monotonic(), "hello", protocol=protocol.VERSION)
-        self._flush()
+    def run(self) -> int:
+        """Returns the exit status."""
         self._watchdog.thread.start()
-        while not (select.select([0], [], [], 1.0)[0] and not os.read(0, 4096)):
+        while self._uplink.listen(1.0):
             self._watchdog.check()
             if not self._watchdog.thread.is_alive():
-                return
+                return 1
         self._stopping.set()
+        self._uplink.go.set()
         self._watchdog.thread.join(STOP_PATIENCE)
+        return 128 + signal.SIGTERM if self._uplink.terminated else 0
 
     def _loop(self) -> None:
         if self._started is None:
@@ -85,14 +92,28 @@ class Sampler:
         now = time.monotonic()
         readings = self._read(now)
         self._out.tick(now, None, readings)
-        self._tree.measure(now)
+        self._measure_host(now)
         self._check_choice(now, readings)
         drivers = {source.name: source.driver for source in self._sources if source.driver}
         self._out.event(now, "ready", drivers=drivers)
         self._started = self._last = self._host_last = now
         self._flush()
+        if self._remote and not self._uplink.go.is_set():
+            self._uplink.go.wait()  # for the other nodes
+            self._started = self._last = now = time.monotonic()
+            self._read(now)
+
+    def _measure_host(self, now: float) -> HostUse | None:
+        # Reading /proc hangs on a process that is itself stuck in a driver or a file system.
+        with suppress(StuckError), self._watchdog.guard("host"):
+            return self._tree.measure(now)
+        return None
 
     def _check_choice(self, now: float, readings: Sequence[Reading]) -> None:
+        seen = sum(1 + len(reading.device.further_ordinals) for reading in readings if reading.device.mine)
+        if seen < self._allocated and self._options.devices[0] in ("mine", "all"):
+            message = f"The sampler sees only {seen} of the job's {self._allocated} GPUs on this node."
+            self._out.notice(now, "allocation", message)
         for entry in self._options.devices:
             if not any(matches(reading.device, entry) for reading in readings):
                 self._out.event(
@@ -112,12 +133,11 @@ class Sampler:
                 reading.set("energy", reading.values["power"] * dt, "power")
         self._out.tick(now, dt, readings)
         self._last = now
-        host = ""
+        self._flush()
         if self._host_pace.due(now):
-            if use := self._tree.measure(now):
-                host = protocol.host_line(now, self._node, now - self._host_last, use)
+            if use := self._measure_host(now):
+                self._uplink.send(protocol.host_line(now, self._node, now - self._host_last, use))
             self._host_last = now
-        self._flush(host)
 
     def _read(self, now: float) -> list[Reading]:
         for source in self._sources:
@@ -125,6 +145,9 @@ class Sampler:
                 reading.values.pop("energy", None)  # it is a step, so it must never repeat
             if now >= self._retry_at.get(source.name, 0):
                 self._read_source(source, now)
+        avoided = ", ".join(self._watchdog.avoided())
+        message = f"The driver keeps crashing in its calls for {avoided}, so those are left out for a while."
+        self._out.notice(now, "crashes", message if avoided else None)
         return [reading for readings in self._readings.values() for reading in readings]
 
     def _read_source(self, source: Source, now: float) -> None:
@@ -145,17 +168,15 @@ class Sampler:
     def _notify(self, key: str, message: str | None) -> None:
         self._out.notice(time.monotonic(), key, message)
 
-    def _flush(self, extra: str = "") -> None:
-        try:
-            sys.stdout.write(self._out.take() + extra)
-            sys.stdout.flush()
-        except OSError:
-            self._stopping.set()
+    def _flush(self) -> None:
+        self._uplink.send(self._out.take())
 
 
 def _explain(source: Source, error: Exception) -> str:
     if isinstance(error, UnavailableError):
         return str(error)
+    if isinstance(error, AvoidedError):
+        return f"The {source.name} driver keeps crashing, so its values are unknown."
     if isinstance(error, StuckError):
         return f"A call to the {source.name} driver hangs, so its values are unknown."
     return f"The {source.name} source failed ({type(error).__name__}: {error}); it will be tried again."
@@ -164,5 +185,11 @@ def _explain(source: Source, error: Exception) -> str:
 def main(settings: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crashing driver must not fill the user's folder
     given = json.loads(settings)
-    Sampler(Options(**given["options"]), ProcessTree(given["root"], os.getppid()), node_name()).run()
-    os._exit(0)  # a thread may be stuck in the driver
+    node = protocol.node_name(given["node"] or os.environ["SLURMD_NODENAME"])
+    uplink = Uplink(node, remote="root" not in given)
+    # Every release must get this far with any other release's settings, so that a mismatch can be named.
+    hello = {"protocol": protocol.VERSION, "columns": protocol.COLUMNS}
+    uplink.send(protocol.event_lines(time.monotonic(), node, "hello", **hello))
+    status = Sampler(given, node, uplink).run() if given["protocol"] == protocol.VERSION else 0
+    uplink.drain()
+    os._exit(status)  # a thread may be stuck in the driver

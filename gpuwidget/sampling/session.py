@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from gpuwidget.errors import Error
 from gpuwidget.options import Options
 from gpuwidget.sampling import protocol
-from gpuwidget.sampling.children import Outbox, python_command
+from gpuwidget.sampling.children import MONITOR_MARK, Outbox, python_command
 
 START_PATIENCE = 40.0
 STOP_PATIENCE = 3.5
@@ -59,6 +59,7 @@ class Session:
             stderr=subprocess.DEVNULL,
             bufsize=0,
             pass_fds=[journal],
+            env=os.environ | {MONITOR_MARK: "1"},
             start_new_session=True,  # Jupyter's interrupt signals the kernel's whole process group
         )
         assert self._process.stdin
@@ -147,8 +148,7 @@ class Session:
 
 
 def _settles(event: protocol.Event) -> bool:
-    failed = event.name == "notice" and not event.node and event.fields["message"]
-    return event.name == "sampling" or bool(failed)
+    return event.name in ("sampling", "stalled")
 
 
 def _disown_after_fork() -> None:

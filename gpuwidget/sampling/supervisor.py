@@ -1,7 +1,7 @@
 """The journal's one writer: a child of the kernel that runs the samplers and touches no driver itself.
 
 It takes spans from the kernel on stdin and never waits for it. On stdout it relays the journal's lines,
-all of them for a panel and only the events otherwise. Times arrive as readings of the monotonic clock and
+all of them for a panel and only the events otherwise. Times arrive as readings of monotonic clocks and
 leave as seconds since sampling began.
 """
 
@@ -10,19 +10,28 @@ import os
 import selectors
 import signal
 import time
+from contextlib import suppress
 from typing import Any
 
 from gpuwidget.sampling import protocol
-from gpuwidget.sampling.children import Outbox, python_command
+from gpuwidget.sampling.children import Outbox
+from gpuwidget.sampling.fleet import Fleet
 from gpuwidget.sampling.journal import JournalWriter
-from gpuwidget.sampling.link import Link
+from gpuwidget.sampling.launchers import Launcher, OverError, SshLauncher
+from gpuwidget.sampling.scribe import Scribe
+from gpuwidget.sampling.slurm import SlurmLauncher
 
 STOP_PATIENCE = 2.5
 RELAY_LIMIT = 8 << 20
+GATHER_SECONDS = 0.05
 
 
 class Supervisor:
     def __init__(self, settings: dict[str, Any]) -> None:
+        options = settings["options"]
+        launcher = (SlurmLauncher if options["job"] else SshLauncher if options["hosts"] else Launcher)(
+            options
+        )
         self._parent: int = settings["root"]
         self._live: bool = settings["live"]
         self._journal = JournalWriter(settings["journal"], sync=not self._live)
@@ -30,107 +39,88 @@ class Supervisor:
         self._selector = selectors.DefaultSelector()
         self._commands = protocol.LineBuffer()
         self._decoder = protocol.EventDecoder()
-        self._lines: list[bytes] = []
-        self._origin: float | None = None
-        self._wall_offset = 0.0
+        self._scribe = Scribe()
+        self._fleet = Fleet(launcher, self._selector, self._scribe)
+        self._gather = GATHER_SECONDS if launcher.remote else 0.0
         self._ending: dict[str, Any] | None = None
         self._ended_at = 0.0
-        command = python_command("sampler", {"options": settings["options"], "root": self._parent})
-        self._link = Link(command, self._selector, self._take, self._sampler_died)
 
     def run(self) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        # Slurm sends a job's warning signals to all its processes.
+        for number in (signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2):
+            signal.signal(number, signal.SIG_IGN)
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: self._end(time.monotonic(), interrupted=True))
         self._selector.register(0, selectors.EVENT_READ, self._read_commands)
-        self._say("journal", version=protocol.VERSION, columns=protocol.COLUMNS)
+        self._scribe.say("journal", version=protocol.VERSION, columns=protocol.COLUMNS)
         while self._ending is None:
-            self._link.tend(time.monotonic())
             self._serve()
             # Forked workers can hold our stdin open after the kernel is gone.
             if os.getppid() != self._parent:
                 self._end(time.monotonic(), interrupted=True)
-        self._link.stop()
+        self._fleet.stop(time.monotonic())
         deadline = time.monotonic() + STOP_PATIENCE
-        while self._link.running and time.monotonic() < deadline:
+        while self._fleet.running and time.monotonic() < deadline:
             self._serve()
-        self._link.kill()
-        self._say("end", at=self._ended_at, **self._ending)
+        self._scribe.event(self._ended_at, "", "end", self._ending)
         self._write()
         while self._relay.pending and time.monotonic() < deadline:
             time.sleep(0.01)
             self._relay.send()
 
     def _serve(self) -> None:
-        urgent = self._relay.pending or self._ending is not None or not self._link.running
-        for key, _ in self._selector.select(0.05 if urgent else 1.1):
-            key.data()
-        self._follow_wall_clock()
+        try:
+            self._fleet.tend(time.monotonic())
+        except OverError as over:
+            self._end(over.at or time.monotonic(), interrupted=over.interrupted, reason=over.reason)
+            if over.interrupted and over.reason:
+                self._scribe.say("notice", key="job", message=over.reason)
+        self._scribe.follow_wall_clock()
         self._write()
+        calm = self._fleet.calm and not self._relay.pending and self._ending is None
+        if self._read(1.1 if calm else 0.02 if self._ending else 0.05):
+            # Many nodes' lines make one write and one batch for the kernel.
+            deadline = time.monotonic() + self._gather
+            while (left := deadline - time.monotonic()) > 0:
+                self._read(left)
 
-    def _end(self, at: float, *, interrupted: bool) -> None:
+    def _read(self, seconds: float) -> bool:
+        ready = self._selector.select(seconds)
+        for key, _ in ready:
+            key.data()
+        return bool(ready)
+
+    def _end(self, at: float, *, interrupted: bool, reason: str | None = None) -> None:
         if self._ending is None:
-            self._ending, self._ended_at = {"interrupted": interrupted}, at
+            self._ending, self._ended_at = {"interrupted": interrupted, "reason": reason}, at
 
     def _read_commands(self) -> None:
         chunk = os.read(0, 1 << 16)
         for line in self._commands.feed(chunk):
-            self._take(line)
+            with suppress(ValueError):
+                event = self._decoder.decode(line)
+                if event and event.name == "stop":
+                    self._end(event.time, interrupted=event.fields["interrupted"])
+                elif event:
+                    self._scribe.event(*event)
         if not chunk:
             self._selector.unregister(0)
             self._end(time.monotonic(), interrupted=True)
 
-    def _take(self, line: bytes) -> None:
-        """Journal one line of a sampler or the kernel. Whatever else a driver prints is dropped."""
-        try:
-            kind, stamp, rest = line.split(b",", 2)
-            at = float(stamp)
-            event = self._decoder.decode(line) if kind == protocol.EVENT else None
-        except ValueError:
-            return
-        if event and event.name == "stop":
-            self._end(at, interrupted=event.fields["interrupted"])
-        elif kind in (protocol.SAMPLE, protocol.HOST, protocol.EVENT):
-            if event and event.name == "ready" and self._origin is None:
-                self._origin = at
-            digits = 4 if kind == protocol.EVENT else 3
-            self._lines.append(b"%b,%.*f,%b\n" % (kind, digits, self._elapsed(at), rest))
-            if event and event.name == "ready":
-                self._follow_wall_clock()
-                self._say("notice", key="sampler", message=None)
-                self._say("sampling")
-
-    def _elapsed(self, at: float) -> float:
-        return 0.0 if self._origin is None else max(0.0, at - self._origin)
-
-    def _say(self, name: str, /, at: float | None = None, **fields: Any) -> None:
-        text = protocol.event_lines(self._elapsed(at or time.monotonic()), "", name, **fields)
-        self._lines += text.encode().splitlines(keepends=True)
-
-    def _sampler_died(self, how: str) -> None:
-        self._say("notice", key="sampler", message=f"The sampler {how}. It is being restarted.")
-
-    def _follow_wall_clock(self) -> None:
-        """Note the wall time of elapsed zero, and again whenever the clock steps or the machine wakes."""
-        if self._origin is not None:
-            offset = time.time() - self._elapsed(time.monotonic())
-            if abs(offset - self._wall_offset) > 1:
-                self._wall_offset = offset
-                self._say("clock", zero=round(offset, 3))
-
     def _write(self) -> None:
-        lines, self._lines = self._lines, []
+        lines = self._scribe.take()
+        text = b"".join(lines)
         failed_before = self._journal.failure
-        self._journal.append(b"".join(lines))
+        self._journal.append(text)
         backlog = len(self._relay.pending)
         if self._live and backlog < RELAY_LIMIT:
-            self._relay.send(b"".join(lines))
+            self._relay.send(text)
         else:  # a kernel that does not read loses samples for its panel, never for the journal
             self._relay.send(
                 b"".join(line for line in lines if line[:1] == protocol.EVENT and backlog < 2 * RELAY_LIMIT)
             )
         if self._journal.failure and not failed_before:
-            self._say("unwritable", reason=self._journal.failure)
+            self._scribe.say("unwritable", reason=self._journal.failure)
             self._write()
 
 

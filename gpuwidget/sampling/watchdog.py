@@ -2,16 +2,25 @@
 
 A hung C call cannot be interrupted, so its thread is abandoned and the loop starts again in a new one,
 which skips the guarded key until the call returns. One thread serves all devices while nothing hangs.
+
+A call that crashes takes the process with it. The next sampler therefore traces its guards, so that the
+supervisor learns which one is at fault, and the one after that skips it for a while as if it hung.
 """
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from gpuwidget.sources.base import StuckError
 
 PATIENCE = 2.0
+TRACED_CALLS = 100
+
+
+class AvoidedError(StuckError):
+    """Calls under this guard crashed the samplers before this one."""
 
 
 class _Abandoned(BaseException):
@@ -19,8 +28,18 @@ class _Abandoned(BaseException):
 
 
 class Watchdog:
-    def __init__(self, loop: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        loop: Callable[[], None],
+        trace: Callable[[str, int], None],
+        suspects: Mapping[str, tuple[int, float]] | None,
+    ) -> None:
+        """`suspects` gives, by key, how many calls are safe and for how many seconds to avoid the others."""
         self._loop = loop
+        self._trace = None if suspects is None else trace
+        now = time.monotonic()
+        self._avoided = {key: (safe, now + seconds) for key, (safe, seconds) in (suspects or {}).items()}
+        self._calls: Counter[str] = Counter()
         self._lock = threading.Lock()
         self._stuck: set[str] = set()
         self._guards: list[tuple[str, float]] = []
@@ -40,17 +59,29 @@ class Watchdog:
             self._leave_if_replaced()
             if key in self._stuck:
                 raise StuckError
+            earlier_calls = self._calls[key]
+            if key in self.avoided() and earlier_calls >= self._avoided[key][0]:
+                raise AvoidedError
+            self._calls[key] += 1
             self._guards.append((key, patience))
             self._deadline = time.monotonic() + patience
+        trace = self._trace if earlier_calls < TRACED_CALLS else None
+        if trace:
+            trace(key, earlier_calls)
         try:
             yield
         finally:
+            if trace:
+                trace("", 0)
             with self._lock:
                 if threading.current_thread() is not self.thread:
                     self._stuck.discard(key)
                 self._leave_if_replaced()
                 self._guards.pop()
                 self._deadline = time.monotonic() + (self._guards[-1][1] if self._guards else float("inf"))
+
+    def avoided(self) -> list[str]:
+        return [key for key, (_, until) in self._avoided.items() if time.monotonic() < until]
 
     def _leave_if_replaced(self) -> None:
         if threading.current_thread() is not self.thread:

@@ -1,4 +1,4 @@
-"""The watched program's process tree: its CPU and memory, and whether a pid on a GPU belongs to it."""
+"""The watched program's processes: their CPU and memory, and whether a pid on a GPU is one of them."""
 
 import os
 from contextlib import suppress
@@ -99,3 +99,43 @@ class ProcessTree:
             with suppress(OSError), open(f"{task.path}/children", "rb", buffering=0) as file:  # noqa: PTH123
                 children += map(int, file.read().split())
         return children
+
+
+class UserProcesses(ProcessTree):
+    """Where there is no kernel to descend from: this user's processes on a node, or those of one Slurm job."""
+
+    def __init__(self, job: str | None, monitor_mark: str) -> None:
+        """Processes with the variable `monitor_mark` in their environment are our own, and are left out."""
+        super().__init__(os.getpid(), os.getpid())
+        self._job = job
+        self._monitor_mark = f"\0{monitor_mark}=".encode()
+        node = os.environ.get("SLURMD_NODENAME")
+        self._job_marks = [f"\0SLURM_JOB_ID={job}\0".encode(), f"\0SLURMD_NODENAME={node}\0".encode()]
+
+    def _is_mine(self, process: psutil.Process) -> bool:
+        return process.pid in self._members or self._belongs(process)
+
+    def _belongs(self, process: psutil.Process) -> bool:
+        if process.uids().real != os.getuid():
+            return False
+        environment = b"\0"
+        with suppress(OSError):
+            environment += Path(f"/proc/{process.pid}/environ").read_bytes()
+        if self._monitor_mark in environment:
+            return False
+        # A worker that sets its own title overwrites its environment, and is known by its parent.
+        in_job = all(mark in environment for mark in self._job_marks)
+        return self._job is None or in_job or process.ppid() in self._members
+
+    def _rescan(self) -> None:
+        before, self._members = self._members, {}
+        cores: set[int] = set()
+        user = os.getuid()
+        for pid in psutil.pids():
+            with suppress(psutil.Error, OSError):
+                if os.stat(f"/proc/{pid}").st_uid == user:  # noqa: PTH116
+                    process = before.get(pid) or psutil.Process(pid)
+                    if pid in before or self._belongs(process):
+                        self._members[pid] = process
+                        cores |= os.sched_getaffinity(pid)
+        self._cores = len(cores) or self._cores

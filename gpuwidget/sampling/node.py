@@ -1,0 +1,159 @@
+"""What the supervisor knows of one node's sampler, from one start to the next."""
+
+import math
+from typing import NamedTuple
+
+from gpuwidget.sampling import protocol
+from gpuwidget.sampling.clock import NodeClock
+from gpuwidget.sampling.link import Link
+from gpuwidget.sampling.scribe import Scribe
+
+FIRST_BACKOFF = 0.5
+LONGEST_BACKOFF = 30.0
+FIRST_AVOIDANCE = 5.0
+LONGEST_AVOIDANCE = 600.0
+START_PATIENCE = 60.0  # Python starts slowly from a busy shared file system
+SILENCE_PATIENCE = 10.0
+CRASHES_TO_BLAME = 2  # the sampler traces its calls after the first, so the second shows the culprit
+
+
+class Trouble(NamedTuple):
+    message: str
+    lasting: bool = False
+    """Another start would end the same way."""
+    crash: bool = False
+
+
+class _Culprit(NamedTuple):
+    safe_calls: int
+    seconds: float
+    until: float
+
+
+class Node:
+    def __init__(self, name: str, scribe: Scribe, *, remote: bool) -> None:
+        self.name = name
+        self.link: Link | None = None
+        self.ready_at: float | None = None
+        self.settled = False
+        """It has been ready, or has failed in a way that is worth no more waiting for at the start."""
+        self.unreported: Trouble | None = None
+        self.lost_at = self.start_at = self.heard_at = 0.0
+        self._scribe = scribe
+        self._remote = remote
+        self._told: str | None = None
+        self._devices: set[str] = set()
+        self._backoff = FIRST_BACKOFF
+        self._crashes = 0
+        self._culprits: dict[str, _Culprit] = {}
+        self.attach(None, 0.0)
+
+    def attach(self, link: Link | None, now: float) -> None:
+        self.link = link
+        self.ready_at = None
+        self.heard_at = self._started_at = now
+        self._greeted = self._has_samples = False
+        self._clock = NodeClock() if self._remote else None
+        self._decoder = protocol.EventDecoder()
+        self._stamp = self._elapsed = b""
+        self._inside: tuple[str, int] | None = None
+
+    def is_silent(self, now: float) -> bool:
+        patience = SILENCE_PATIENCE if self._greeted else START_PATIENCE
+        return self.link is not None and now - self.heard_at > patience
+
+    def take_row(self, kind: bytes, stamp: bytes, subject: bytes, rest: bytes, now: float) -> None:
+        if stamp != self._stamp:  # the rows of one tick share a stamp
+            if not self._greeted or self._scribe.origin is None:
+                return
+            self._elapsed = b"%.3f" % self._scribe.elapsed(self._ours(float(stamp), now))
+            self._stamp, self._has_samples = stamp, True
+        self._scribe.lines.append(b"%b,%b,%b,%b\n" % (kind, self._elapsed, subject, rest))
+
+    def take_beat(self, stamp: float, now: float) -> None:
+        self.heard_at = now
+        if self._clock:
+            self._clock.observe(stamp, now, in_use=self._has_samples)
+
+    def take_trace(self, rest: bytes) -> None:
+        earlier_calls, _, key = rest.decode().partition(",")
+        self._inside = (key, int(earlier_calls)) if key else None
+
+    def take_event(self, line: bytes, now: float) -> None:
+        event = self._decoder.decode(line)
+        if event is None:
+            return
+        if not self._has_samples:
+            self.take_beat(event.time, now)
+        if event.name == "hello":
+            self._greet(event, now)
+        if not self._greeted:
+            return
+        at = self._ours(event.time, now)
+        self._scribe.event(at, self.name, event.name, event.fields)
+        if event.name == "device":
+            self._devices.add(event.fields["device"])
+        elif event.name == "gone":
+            self._devices.discard(event.fields["device"])
+        elif event.name == "ready":
+            self.ready_at, self.settled = at, True
+            self.notify(None)
+
+    def _greet(self, hello: protocol.Event, now: float) -> None:
+        theirs = hello.fields.get("protocol")
+        if theirs == protocol.VERSION and hello.fields.get("columns") == list(protocol.COLUMNS):
+            self._greeted, self._told = True, None  # a hello withdraws the node's notices and devices
+            self._devices.clear()
+            return
+        difference = (
+            "other metrics" if theirs == protocol.VERSION else f"protocol {theirs}, not {protocol.VERSION}"
+        )
+        message = f"Its gpuwidget is another version ({difference}); install the same one on every node."
+        self.lose(Trouble(message, lasting=True), now)
+
+    def _ours(self, stamp: float, now: float) -> float:
+        return self._clock.ours(stamp, now) if self._clock else stamp
+
+    def lose(self, trouble: Trouble, now: float) -> None:
+        """Stop listening to this sampler, and plan the next one."""
+        if self.link:
+            self.link.tell(protocol.LEAVE + self.name.encode())
+        if now - self._started_at > LONGEST_BACKOFF:
+            self._backoff = FIRST_BACKOFF
+        self.start_at = math.inf if trouble.lasting else now + self._backoff
+        self._backoff = min(LONGEST_BACKOFF, self._backoff * 2)
+        if trouble.crash:
+            self._blame()
+        self.unreported, self.lost_at = trouble, now
+        self.attach(None, now)
+
+    def _blame(self) -> None:
+        self._crashes += 1
+        if self._inside:
+            key, earlier_calls = self._inside
+            before = self._culprits.get(key)
+            seconds = min(LONGEST_AVOIDANCE, before.seconds * 3) if before else FIRST_AVOIDANCE
+            # A source's first call finds out what the device is, which is worth having if it is safe.
+            self._culprits[key] = _Culprit(min(1, earlier_calls), seconds, self.start_at + seconds)
+
+    def suspects(self, now: float) -> dict[str, tuple[int, float]] | None:
+        """For the next sampler's watchdog: the calls to avoid and for how long. None if nothing has crashed."""
+        if not self._crashes:
+            return None
+        return {key: (c.safe_calls, c.until - now) for key, c in self._culprits.items() if c.until > now}
+
+    def report(self) -> None:
+        assert self.unreported
+        trouble, self.unreported = self.unreported, None
+        message = trouble.message if trouble.lasting else f"{trouble.message} It is being restarted."
+        self.settled |= not trouble.crash or self._crashes > CRASHES_TO_BLAME
+        self.notify(message)
+        while self._devices:
+            device = self._devices.pop()
+            self._scribe.say("problem", self.name, device=device, message=message)
+            self._scribe.say("processes", self.name, device=device, list=None)
+
+    def notify(self, message: str | None) -> None:
+        if message != self._told:
+            self._told = message
+            self._scribe.say("notice", self.name, key="sampler", message=message)

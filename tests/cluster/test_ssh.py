@@ -1,0 +1,147 @@
+"""Against a real sshd. Only the GPUs are stand-ins."""
+
+import getpass
+import os
+import shlex
+import shutil
+import socket
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import gpuwidget as gw
+from tests.cluster.servers import NODES, needs_namespace
+from tests.helpers import cli, record_briefly, wait_for
+from tests.sampling.processes import gaps, messages, on_node, samplers_of, supervisor_of, wait_for_samples
+
+
+def test_hosts_that_call_themselves_the_same_stay_apart(sshd, driver, path):
+    hosts = ["n1", "n2", "n1", f"{getpass.getuser()}@n2"]
+    with gw.record(path, hosts=hosts, interval=0.2) as recorder:
+        wait_for_samples(recorder, ["n1", "n2", "3.n2"])
+    wait_for(lambda: not samplers_of(driver))
+    run = gw.load(path)
+    assert run.devices["node"].value_counts().to_dict() == {"n1": 2, "n2": 2, "3.n2": 2}
+    assert not run.samples.duplicated(["device", "elapsed"]).any()
+    assert messages(run) == []
+
+
+def test_the_command_line_takes_hosts_and_counts_the_users_processes(sshd, gpus, path):
+    gpus[0].run((os.getpid(), 1 << 30))
+    assert cli("record", "-o", path, "--hosts", "n1,n2", "--duration", 1.5).returncode == 0
+    run = gw.load(path)
+    assert run.processes["mine"].tolist() == [True, True]
+    assert set(run.host["node"]) == {"n1", "n2"}
+
+
+def test_clocks_that_differ_by_days_are_aligned(sshd, gpus, python_by_node, path):
+    needs_namespace("--time", "--fork")
+    shifted = f"unshare --time --fork --monotonic={{}} {sys.executable}"
+    python_by_node(n2=shifted.format(200_000), n3=shifted.format(-int(time.monotonic() / 2)))
+    with gw.record(path, hosts=NODES, interval=0.1) as recorder:
+        wait_for(lambda: recorder.recording.duration > 1)
+        with gw.span("idle"):
+            gpus[0].set(gpu_util=0)
+            wait_for(lambda: (recorder.recording.samples["gpu_util"] == 0).sum() > 30)
+    run = gw.load(path)
+    changed = run.samples[run.samples["gpu_util"] == 0].groupby("device", observed=True).first()
+    assert len(changed) == 3
+    start = run.spans["start"][0]
+    # On each node the change falls inside the first sample that shows it.
+    assert (changed["elapsed"] > start - 0.1).all()
+    assert (changed["elapsed"] - changed["dt"] < start + 0.3).all()
+
+
+def test_elapsed_zero_waits_for_a_slow_node(sshd, python_by_node, path):
+    python_by_node(n2=f"sh -c 'sleep 2; exec {sys.executable} \"$@\"' sh")
+    asked = time.time()
+    run = record_briefly(path, hosts=["n1", "n2"], ticks=10)
+    first = run.samples.groupby("device", observed=True).first()
+    assert first["time"].min().timestamp() > asked + 2
+    assert (first["elapsed"] - first["dt"]).tolist() == pytest.approx([0] * 4, abs=0.5)
+
+
+def test_arguments_reach_the_remote_python_as_they_are(sshd, tmp_path, path, monkeypatch):
+    odd = tmp_path / f'it\'s a "folder" $(touch {tmp_path.name}); *'
+    odd.mkdir()
+    (odd / "python").write_text(f'#!/bin/sh\nexec {sys.executable} "$@"\n')
+    (odd / "python").chmod(0o755)
+    monkeypatch.setenv("GPUWIDGET_REMOTE_PYTHON", shlex.quote(str(odd / "python")))
+    assert len(record_briefly(path, hosts="n1").devices) == 2
+
+
+@pytest.mark.parametrize("host", ["-V", "-oBatchMode=no", "me@-V", "n1 n2", "n1;true", "$HOME", "n1\nn2", ""])
+def test_what_is_no_host_name_is_refused_before_anything_runs(tmp_path, path, host):
+    with pytest.raises(gw.Error, match="hosts must be host names"):
+        gw.record(path, hosts=[host])
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_hosts_that_refuse_or_would_prompt_are_named_and_the_others_go_on(sshd, driver, path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        sshd.configure(
+            driver.environment,
+            n2=f"Port {closed.getsockname()[1]}",
+            n3="PubkeyAuthentication no",
+            n4="HostKeyAlias unknown",
+        )
+        with gw.record(path, hosts=[*NODES, "n4"], interval=0.2) as recorder:
+            wait_for(lambda: recorder.recording.duration > 2)
+    run = gw.load(path)
+    assert set(run.devices["node"]) == {"n1"}
+    refused, password, unknown = sorted(run.events["message"])
+    assert "n2: " in refused
+    assert "Connection refused" in refused
+    assert password.startswith("n3: ssh cannot log in without a prompt")
+    assert "Host key verification failed" in unknown
+
+
+def test_it_is_an_error_when_no_host_can_be_sampled(sshd, path, monkeypatch):
+    monkeypatch.setenv("GPUWIDGET_REMOTE_PYTHON", "/no/such/python")
+    with pytest.raises(
+        gw.Error, match="n1, n2: /no/such/python cannot be run there; set GPUWIDGET_REMOTE_PYTHON"
+    ):
+        gw.record(path, hosts=["n1", "n2"])
+
+
+def test_a_node_with_another_protocol_gets_one_message(sshd, python_by_node, tmp_path, path):
+    other = shutil.copytree(Path(gw.__file__).parent, tmp_path / "other" / "gpuwidget")
+    protocol = other / "sampling" / "protocol.py"
+    protocol.write_text(protocol.read_text().replace("VERSION = 1", "VERSION = 99"))
+    python_by_node(n2=f"env PYTHONPATH={other.parent} {sys.executable}")
+    with gw.record(path, hosts=["n1", "n2"], interval=0.2) as recorder:
+        wait_for(lambda: recorder.recording.duration > 2)
+    run = gw.load(path)
+    (message,) = run.events["message"]
+    assert message.startswith("n2: Its gpuwidget is another version (protocol 99, not 1)")
+    assert set(run.devices["node"]) == {"n1"}
+
+
+def test_a_link_that_goes_silent_is_given_up_and_made_again(sshd, driver, path):
+    with gw.record(path, hosts=["n1", "n2"], interval=0.2) as recorder:
+        wait_for_samples(recorder, ["n1", "n2"])
+        (client,) = [child for child in supervisor_of().children() if "n2" in child.cmdline()]
+        client.suspend()
+        wait_for(lambda: messages(recorder.recording))
+        wait_for_samples(recorder, ["n1", "n2"])
+        wait_for(lambda: not client.is_running() and len(samplers_of(driver)["n2"]) == 1)
+    run = gw.load(path)
+    assert messages(run) == ["n2: The sampler does not answer. It is being restarted."]
+    longest = {node: gaps(on_node(run, node).drop_duplicates("elapsed")).max() for node in ("n1", "n2")}
+    assert longest["n1"] < 5 < longest["n2"]
+
+
+def test_a_sampler_that_hears_nothing_leaves_the_node(sshd, driver, path):
+    with gw.record(path, hosts="n1", interval=0.5) as recorder:
+        supervisor = supervisor_of()
+        supervisor.suspend()
+        try:
+            assert samplers_of(driver)
+            wait_for(lambda: not samplers_of(driver), 60)
+        finally:
+            supervisor.resume()
+        wait_for(lambda: messages(recorder.recording))
+        wait_for_samples(recorder, ["n1"])
