@@ -16,8 +16,12 @@ _BLIP = 20
 """An idle device may twitch up to this percentage, as when a context is created."""
 _REAL_WORK = 30
 """Under this percentage, dips are noise and missing tensor activity is beside the point."""
+_SEPARATE_JOBS = 600
+"""Seconds. Bursts of work further apart than this are not one stalling loop."""
 _FAR_BELOW = 0.8
+"""A mean under this fraction of its threshold is low, whatever the median."""
 _MOSTLY_UNUSED = 0.4
+"""Work that spans less than this fraction of a run is more than start-up can excuse."""
 
 
 class Observation(NamedTuple):
@@ -134,7 +138,7 @@ def _dips(subject: Subject, series: Series) -> Observation | None:
     period, lost = series.seconds / count, 100 * series.share(low)
     # A coarse log cannot show a short period, so dips that are few samples apart are frequent too.
     frequent = period <= limits.stall_period_seconds or len(low) / count <= 8
-    if lost < limits.stall_time * (1 if frequent else 3):
+    if lost < limits.stall_time * (1 if frequent else 3) or period > _SEPARATE_JOBS:
         return None
     dips = series.where(low)
     evidence = (

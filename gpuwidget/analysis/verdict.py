@@ -131,6 +131,9 @@ def notes(groups: Groups, table: pd.DataFrame) -> list[str]:
         said.append("Cost is time × share of a GPU; give rates to use your site's prices.")
     if table["slices"].any():
         said.append("A slice's energy cannot be told from its shared board's, so it is not compared.")
+    metered = {label: runs for label, runs in groups.items() if pd.notna(table.loc[label, "energy"])}
+    if labels := _labels(metered, lambda run: not run.samples["energy"].notna().any()):
+        said.append(f"The energy of {labels} is estimated as mean power × time.")
     if labels := _labels(groups, lambda run: any(not facts["name"] for facts in working_facts(run))):
         said.append(f"The GPU model of {labels} is unknown; give gpu= to name it.")
     if labels := listed(map(_name, table.index[table["idle_devices"] > 0])):

@@ -10,6 +10,7 @@ import numpy as np
 from gpuwidget.ui.report_charts import Chart, Line
 
 _INK = "var(--jp-ui-font-color1, currentColor)"
+_GREY = "#808080"  # bqplot's own label colour in the dark theme is orange, like a run
 _GRID = "rgba(128, 128, 128, 0.25)"
 
 
@@ -20,7 +21,12 @@ class LinkedCharts(widgets.VBox):  # type: ignore[misc]
         self._marks: list[tuple[Any, Line]] = []
         self._x = bq.LinearScale(allow_padding=False)
         self._x_axis = bq.Axis(
-            scale=self._x, grid_lines="none", num_ticks=5, tick_format=".3~r", label_offset="30px"
+            scale=self._x,
+            grid_lines="none",
+            num_ticks=5,
+            tick_format=".3~r",
+            label_offset="30px",
+            label_color=_GREY,
         )
         self.against = widgets.ToggleButtons(
             options=["Elapsed time", "Progress"], style={"button_width": "auto"}
@@ -31,7 +37,8 @@ class LinkedCharts(widgets.VBox):  # type: ignore[misc]
         self.against.observe(self._redraw, "value")
         self.zoom.observe(self._rescale, "value")
         controls = widgets.HBox(
-            [self.against, self.zoom, widgets.HTML(legend)], layout={"flex_flow": "row wrap"}
+            [self.against, self.zoom, widgets.HTML(legend, layout={"margin": "2px 16px"})],
+            layout={"flex_flow": "row wrap"},
         )
         columns = "repeat(auto-fill, minmax(300px, 1fr))"
         super().__init__([controls, widgets.GridBox(figures, layout={"grid_template_columns": columns})])
@@ -52,7 +59,7 @@ class LinkedCharts(widgets.VBox):  # type: ignore[misc]
             )
             self._marks.append((marks[-1], line))
         y_axis = bq.Axis(
-            scale=y, orientation="vertical", tick_values=[0, top / 2, top], tick_format="~r", grid_color=_GRID
+            scale=y, side="left", tick_values=[0, top / 2, top], tick_format="~r", grid_color=_GRID
         )
         return bq.Figure(
             marks=marks,

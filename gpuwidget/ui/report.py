@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from gpuwidget import __version__
 from gpuwidget.analysis.comparison_sections import comparison_sections
 from gpuwidget.analysis.findings import digest, find
+from gpuwidget.analysis.naming import listed
 from gpuwidget.analysis.sections import Section, heading, summary_sections
 from gpuwidget.recording import files
 from gpuwidget.recording.model import Recording
@@ -39,7 +40,7 @@ def recording_report(recording: Recording) -> str:
     sections = [_section(section) for section in summary_sections(recording)]
     simulated = '<p class="lead">Simulated data, not a real GPU.</p>' if recording.simulated else ""
     drawings = _charts({recording.label: [recording]}, _ALL_CHARTS, switch=False)
-    return _page(heading(recording), [simulated, *sections[:1], drawings, *sections[1:]])
+    return _page(heading(recording), [simulated, *sections, drawings])
 
 
 def comparison_report(comparison: "Comparison") -> str:
@@ -56,7 +57,8 @@ def comparison_report(comparison: "Comparison") -> str:
         _section(Section("Findings", lines=found or ["None."])),
         *map(_section, notes),
     ]
-    return _page(" against ".join(comparison.runs), parts)
+    first, *others = comparison.runs
+    return _page(f"{first} against {listed(others)}" if others else first, parts)
 
 
 def write_report(chunks: Iterable[str], path: str | os.PathLike[str]) -> None:

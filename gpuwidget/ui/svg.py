@@ -10,6 +10,7 @@ import numpy as np
 from gpuwidget.analysis.naming import printable
 from gpuwidget.analysis.sections import heading
 from gpuwidget.analysis.traces import Trace, trace
+from gpuwidget.analysis.tracks import Floats
 from gpuwidget.metrics import METRICS
 from gpuwidget.recording.model import Recording
 from gpuwidget.units import GIB, quantity
@@ -39,11 +40,13 @@ def axis(metric: str, recordings: Sequence[Recording], traces: Sequence[Trace]) 
     unit, divisor = {"B": ("GiB", GIB), "B/s": ("GB/s", 1e9)}.get(described.unit, (described.unit, 1))
     title = f"{described.label}, {unit}"
     if described.scope == "board" and any((r.working_devices["kind"] == "slice").any() for r in recordings):
-        title += " (a slice's is its shared board's)"
+        title += " (for a slice: the shared board)"
     if unit == "%":
         return Axis(title, 100, 1)
     tops = [np.nanmax(one.values) for one in traces if one.known]
-    if isinstance(described.top, str):
+    if isinstance(described.top, int | float):
+        tops.append(described.top)
+    elif described.top:
         tops += [limit for r in recordings for limit in r.working_devices[described.top].dropna()]
     return Axis(title, _round_up(max(tops, default=0) / divisor), divisor)
 
@@ -91,7 +94,7 @@ def chart(
     return "".join(parts)
 
 
-def _path(xs: np.ndarray, ys: np.ndarray) -> str:
+def _path(xs: Floats, ys: Floats) -> str:
     """A new stroke after each gap. It opens with a dot, so that a lone sample shows."""
     steps, drawing = [], False
     for x, y in zip(xs.round(1).tolist(), ys.round(1).tolist(), strict=True):

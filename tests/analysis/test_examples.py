@@ -1,0 +1,34 @@
+"""The example notebooks, executed in a real kernel."""
+
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+def execute(name, folder):
+    """What the notebook printed, and what it displayed."""
+    notebook = nbformat.read(EXAMPLES / name, as_version=4)
+    NotebookClient(notebook, resources={"metadata": {"path": folder}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    return "".join(one.get("text", "") for one in outputs), [one.data for one in outputs if "data" in one]
+
+
+def test_whole_or_slice(tmp_path):
+    printed, (forecast, kept, charts) = execute("whole_or_slice.ipynb", tmp_path)
+    assert "3g.40gb" in forecast["text/plain"]
+    assert "Choose the slice (“slice”) when cost matters" in printed
+    assert "% slower on half a GPU" in kept["text/html"]
+    assert "data:image/svg+xml" in kept["text/html"]
+    assert WIDGET in charts
+    assert (tmp_path / "whole_or_slice.html").exists()
+
+
+def test_data_loader_stall(tmp_path):
+    printed, (kept, _) = execute("data_loader_stall.ipynb", tmp_path)
+    assert "stalls: GPU 0 waits" in printed
+    assert "Findings after the fix: []" in printed
+    assert "Choose “after”" in kept["text/html"]

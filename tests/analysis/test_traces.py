@@ -1,0 +1,28 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuwidget.analysis.traces import trace
+from tests.analysis.runs import gpu, one, run, whole_and_slice
+
+
+@given(st.lists(st.floats(0, 100), min_size=2, max_size=60), st.integers(1, 80))
+def test_resampling_keeps_the_mean(values, points):
+    line = trace(one(len(values), gpu_util=values), "busy", points)
+    assert len(line.values) == min(points, len(values))
+    assert line.values.mean() == pytest.approx(np.mean(values), abs=1e-6)
+
+
+def test_unknown_values_and_uncovered_time_are_gaps():
+    recording = one(6, gpu_util=[10, np.nan, 30, 40, 50, 60])
+    line = trace(replace(recording, samples=recording.samples.drop(3)), "busy", 100)
+    np.testing.assert_allclose(line.values, [10, np.nan, 30, np.nan, 50, 60])
+
+
+def test_it_is_the_mean_of_my_devices_and_a_slices_power_is_its_boards():
+    loads = {gpu(): {"gpu_util": 20}, gpu(1): {"gpu_util": 60}, gpu(2, mine=False): {"gpu_util": 100}}
+    assert trace(run(loads), "busy", 3).values == pytest.approx([40] * 3)
+    assert trace(whole_and_slice()[1], "power", 3).values == pytest.approx([140] * 3)
