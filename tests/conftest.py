@@ -1,8 +1,12 @@
+import os
+
 import pytest
 from hypothesis import settings
 
 from tests.helpers import cannot_run
+from tests.standin.dcgmi import Dcgmi
 from tests.standin.driver import Driver, build
+from tests.standin.tree import MASKS, Tree
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -23,6 +27,24 @@ def driver(driver_library, tmp_path_factory, monkeypatch):
     for name, value in standin.environment.items():
         monkeypatch.setenv(name, value)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return standin
+
+
+@pytest.fixture
+def dcgmi(tmp_path_factory, monkeypatch):
+    """A stand-in dcgmi on PATH, for a node without GPUs so far."""
+    standin = Dcgmi(tmp_path_factory.mktemp("dcgmi"))
+    monkeypatch.setenv("PATH", str(standin.folder), prepend=os.pathsep)
+    return standin
+
+
+@pytest.fixture
+def tree(driver, no_real_cards, tmp_path_factory, monkeypatch):
+    """Empty /sys, /dev and /proc folders for the AMD and Intel sources, and no real NVIDIA GPU."""
+    standin = Tree(tmp_path_factory.mktemp("tree"))
+    monkeypatch.setenv("GPUWIDGET_SYSROOT", str(standin.path))
+    for name in MASKS:
+        monkeypatch.delenv(name, raising=False)
     return standin
 
 

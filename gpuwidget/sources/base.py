@@ -107,10 +107,13 @@ class Context:
     guard: Guard
     notify: Callable[[str, str | None], None] = field(default=lambda key, message: None)
     """Show a standing message under a key, or withdraw it with None."""
+    first_vendor: str | None = field(default=None, init=False)
+    """Of the first device found, on a machine that may have several vendors' GPUs."""
     _numbered_vendor: str | None = field(default=None, init=False)
 
     def choose(self, readings: Sequence[Reading]) -> list[Reading]:
         """Mark the devices that the user asked for, with their boards, and return those to be sampled."""
+        self.first_vendor = self.first_vendor or next((r.device.vendor for r in readings), None)
         # Each vendor counts from 0. Ordinals mean the first one's, lest `devices=0` add an integrated GPU.
         numbered = (r.device.vendor for r in readings if r.device.ordinal is not None)
         self._numbered_vendor = self._numbered_vendor or next(numbered, None)

@@ -64,10 +64,12 @@ class DrmSource(ABC, Generic[_Meter]):
         self._found = bool(found)
         if not found:
             raise UnavailableError(f"No {self.brand} GPU was found.", absent=True)
+        # Devices are called by their index, so a second vendor's must not be "GPU 0" again.
+        prefix = "" if self._context.first_vendor in (None, self.name) else self.name
         for index, (meter, claim) in enumerate(found):
             device = replace(
                 meter.reading.device,
-                index=str(index),
+                index=f"{prefix}{index}",
                 mine=bool(claim.ordinals),
                 ordinal=claim.ordinals[0] if claim.ordinals else None,
                 further_ordinals=tuple(claim.ordinals[1:]),
