@@ -6,6 +6,8 @@ import click
 
 from gpuwidget import __version__
 from gpuwidget.cli.compare import compare
+from gpuwidget.cli.devices import devices
+from gpuwidget.cli.doctor import doctor
 from gpuwidget.cli.export import export
 from gpuwidget.cli.record import record
 from gpuwidget.cli.summary import summary
@@ -18,6 +20,8 @@ def gpuwidget() -> None:
     """Watch, record and compare GPUs and MIG slices."""
 
 
+gpuwidget.add_command(devices)
+gpuwidget.add_command(doctor)
 gpuwidget.add_command(record)
 gpuwidget.add_command(summary)
 gpuwidget.add_command(compare)

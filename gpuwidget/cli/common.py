@@ -27,15 +27,18 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
-sampling_options = _together(
-    click.option(
-        "--devices", default="mine", show_default=True, help='"mine", "all", CUDA ordinals or UUIDs.'
-    ),
-    click.option("--interval", type=float, default=1.0, show_default=True, help="Seconds between samples."),
+counter_options = _together(
     click.option("--gpm/--no-gpm", default=True, help="Read GPM counters on Hopper and later (the default)."),
     click.option(
         "--dcgm", is_flag=True, help="Also run dcgmi, for activity on A100 and A30. Locks out profilers."
     ),
+)
+
+device_options = _together(
+    click.option(
+        "--devices", default="mine", show_default=True, help='"mine", "all", CUDA ordinals or UUIDs.'
+    ),
+    counter_options,
     click.option(
         "--simulate",
         type=click.Choice(SIMULATIONS),
@@ -45,6 +48,11 @@ sampling_options = _together(
     ),
     click.option("--job", help='Sample every node of this Slurm job, or of the "current" one.'),
     click.option("--hosts", help="Sample these hosts over ssh, separated by commas."),
+)
+
+sampling_options = _together(
+    device_options,
+    click.option("--interval", type=float, default=1.0, show_default=True, help="Seconds between samples."),
 )
 """The keywords of `check_options`."""
 

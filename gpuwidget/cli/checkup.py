@@ -1,0 +1,162 @@
+"""The facts of `gpuwidget doctor`. They name no host, user, path, process or UUID, so they are safe to paste."""
+
+import os
+import platform
+import re
+import socket
+from collections.abc import Iterable
+from contextlib import suppress
+from importlib import metadata
+from typing import Any
+
+from gpuwidget import __version__
+from gpuwidget.cli.frontend import check_front_end
+from gpuwidget.cli.survey import Survey, ordinals, program_name, title
+from gpuwidget.metrics import METRICS
+from gpuwidget.options import Options
+from gpuwidget.sampling.ledger import DeviceState
+from gpuwidget.sources.base import NOT_REPORTED
+from gpuwidget.sources.dcgm import advice
+
+_SOURCES = {"nvml": "nvidia", "amd": "amd", "intel": "intel"}
+_PACKAGES = ("nvidia-ml-py", "ipywidgets", "anywidget", "bqplot")
+_MASKS = (
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_DEVICE_ORDER",
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "ZE_AFFINITY_MASK",
+    "ZE_FLAT_DEVICE_HIERARCHY",
+)
+# For the reasons that do not end in a remedy of their own.
+_REMEDIES = {
+    "gpm=False": "Leave out --no-gpm.",
+    "permission": "Ask your site for access; a container may need NVIDIA_MIG_MONITOR_DEVICES=all.",
+    "too old": "Ask your site for a newer driver.",
+    "asleep": "Run something on the GPU, then look again.",
+    "hangs": "Ask an administrator to look at the GPU.",
+    "not answering": "Ask an administrator to look at the GPU.",
+    "unknown error": "In a container, restart it.",
+    "second reading": "Look again; a recording has it after a moment.",
+    "whole board": "Read it on the board's row.",
+    "each slice": "Read it on the slices' rows.",
+    "under MIG": "Use engine_active and sm_active, on the slice.",
+    "two dies": "Read it on the first die, with --devices all if that is not yours.",
+    "tried again": "Run `dcgmi dmon -e 1002 -c 3` yourself, and show your site what it prints.",
+}
+_NO_REMEDY = "There is none on this hardware and driver."
+
+
+def check_up(options: Options) -> dict[str, Any]:
+    survey = Survey(options)
+    front_end = check_front_end()
+    explained = {*_SOURCES, "dcgm"}
+    report = {
+        "software": _software(),
+        "environment": {name: os.environ[name] for name in _MASKS if name in os.environ},
+        "in_slurm_job": "SLURM_JOB_ID" in os.environ,
+        "sources": [*(_source(name, survey) for name in _SOURCES), _dcgm(options, survey)],
+        "devices": [_device(state, survey) for state in survey.devices],
+        "notices": [
+            *(message for key, (message, _) in survey.notices.items() if key not in explained),
+            *survey.ledger.unmatched(),
+        ],
+        "front_end": front_end._asdict() | {"extensions": [e._asdict() for e in front_end.extensions]},
+    }
+    hosts = {socket.gethostname(), *(state.device.node for state in survey.devices)}
+    return {key: _anonymous(value, hosts) if key != "front_end" else value for key, value in report.items()}
+
+
+def _software() -> dict[str, str | None]:
+    # What follows a kernel's version number can name the site that built it.
+    release = re.split(r"[^\d.]", platform.release())[0]
+    versions: dict[str, str | None] = {
+        "gpuwidget": __version__,
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {release} {platform.machine()}",
+    }
+    for package in _PACKAGES:
+        versions[package] = None
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions
+
+
+def _source(name: str, survey: Survey) -> dict[str, Any]:
+    if name in survey.notices:
+        message, absent = survey.notices[name]
+        return {"name": name, "status": "absent" if absent else "fails", "detail": message}
+    if not survey.ledger.sampling:
+        return {"name": name, "status": "fails", "detail": "The sampler did not get as far as a reading."}
+    count = sum(state.device.vendor == _SOURCES[name] for state in survey.devices)
+    driver = survey.ledger.drivers.get(name)
+    detail = f"{count} device(s){f', driver {driver}' if driver else ''}."
+    return {"name": name, "status": "works", "detail": detail}
+
+
+def _dcgm(options: Options, survey: Survey) -> dict[str, Any]:
+    notes = [note for state in survey.devices if state.chosen for note in state.notes.values()]
+    if "dcgm" in survey.notices:
+        status, detail = "fails", survey.notices["dcgm"][0]
+    elif any(note.source == "dcgm" and not note.reason for note in notes):
+        status, detail = "works", "dcgmi gives activity counters."
+    elif any(note.source == "dcgm" for note in notes):
+        status, detail = "fails", "dcgmi runs, but has given no values."
+    elif options.dcgm or not any("DCGM" in (note.reason or "") for note in notes):
+        status, detail = "unused", "None of your devices needs it."
+    elif advice.is_installed():
+        status, detail = "off", "It would help here. Try it with `gpuwidget doctor --dcgm`."
+    else:
+        status, detail = "absent", "It would help here, but dcgmi is not on PATH."
+    return {"name": "dcgm", "status": status, "detail": detail}
+
+
+def _device(state: DeviceState, survey: Survey) -> dict[str, Any]:
+    device = state.device
+    values = survey.values.get(device.id, {})
+    missing: dict[str, list[str]] = {}
+    for name in METRICS:
+        if name not in values and (name != "awake" or device.vendor == "intel"):
+            note = state.notes.get(name)
+            missing.setdefault((note and note.reason) or NOT_REPORTED, []).append(name)
+    return {
+        "title": title(device),
+        "kind": device.kind,
+        "vendor": device.vendor,
+        "name": device.name,
+        "mine": device.mine,
+        "ordinals": ordinals(device),
+        "known_as": program_name(device),
+        "why": device.why,
+        "watched": state.chosen,
+        "problem": state.problem,
+        "readable": {
+            name: {"source": note.source, "scope": note.scope}
+            for name, note in state.notes.items()
+            if name in values
+        },
+        "missing": [{"metrics": names, **_with_remedy(reason)} for reason, names in missing.items()],
+    }
+
+
+def _with_remedy(reason: str) -> dict[str, str]:
+    """A source puts a remedy last in its reason, and begins it with what to do."""
+    cause, *remedy = re.split(r"(?<=\.) (?=(?:Ask|Pass|Stop) )", reason, maxsplit=1)
+    remedy += [text for words, text in _REMEDIES.items() if words in reason]
+    return {"reason": cause, "remedy": remedy[0] if remedy else _NO_REMEDY}
+
+
+def _anonymous(value: Any, hosts: Iterable[str]) -> Any:
+    """Masks, and what other programs said, can hold UUIDs, paths and host names."""
+    if isinstance(value, dict):
+        return {key: _anonymous(entry, hosts) for key, entry in value.items()}
+    if isinstance(value, list):
+        return [_anonymous(entry, hosts) for entry in value]
+    if not isinstance(value, str):
+        return value
+    value = re.sub(r"\b(GPU|MIG)-(?!GPU-)[0-9a-fA-F][0-9a-fA-F-]*", r"\1-…", value)
+    value = re.sub(r"(?<![\w…/])/[\w.@/-]+", "<path>", value)
+    if " " in value:  # a sentence: a host may well be called "gpu" or "intel", as kinds and vendors are
+        for host in hosts:
+            value = re.sub(rf"(?<![\w-]){re.escape(host)}(?![\w-])", "<host>", value)
+    return value

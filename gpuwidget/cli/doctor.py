@@ -1,0 +1,75 @@
+"""`gpuwidget doctor`: what works on this machine, what does not, and what to do about it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from gpuwidget.cli.common import counter_options, json_option, print_json, progress
+from gpuwidget.cli.plain import page, paragraphs
+from gpuwidget.options import check_options
+
+
+@click.command()
+@counter_options
+@json_option
+def doctor(as_json: bool, gpm: bool, dcgm: bool) -> None:
+    """Check the sources, my devices, their missing metrics, and Jupyter's widget extensions.
+
+    The report names no host, user, path or UUID. Paste the --json form into a bug report.
+    """
+    from gpuwidget.cli.checkup import check_up
+
+    with progress("Checking"):
+        report = check_up(check_options(gpm=gpm, dcgm=dcgm, neighbours=True))
+    if as_json:
+        print_json(**report)
+    else:
+        click.echo(_text(report))
+
+
+def _text(report: dict[str, Any]) -> str:
+    devices = report["devices"]
+    sources = [f"{source['name']}: {source['status']}. {source['detail']}" for source in report["sources"]]
+    software = ", ".join(f"{name} {version or 'missing'}" for name, version in report["software"].items())
+    return page(
+        paragraphs("Software", [software]),
+        paragraphs("Sources", sources),
+        paragraphs("Devices", [_whose(device) for device in devices] or ["None."]),
+        paragraphs("Environment", (f"{name}={value!r}" for name, value in report["environment"].items())),
+        *(paragraphs(f"Missing on {names}", lines) for names, lines in _missing(devices)),
+        paragraphs("Notes", report["notices"]),
+        paragraphs("Notebook front end", _front_end(report["front_end"])),
+    )
+
+
+def _whose(device: dict[str, Any]) -> str:
+    whose = f"mine, as {device['known_as']}" if device["mine"] else "not mine"
+    return f"{device['title']}: {whose} ({device['why']}). {device['problem'] or ''}"
+
+
+def _missing(devices: list[dict[str, Any]]) -> list[tuple[str, tuple[str, ...]]]:
+    """Devices that lack the same things are explained together."""
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for device in devices:
+        if device["watched"]:
+            lines = (
+                f"{', '.join(g['metrics'])}: {g['reason']} Remedy: {g['remedy']}" for g in device["missing"]
+            )
+            alike.setdefault(tuple(lines), []).append(device["title"])
+    return [
+        (titles[0] if len(titles) == 1 else f"{titles[0]} and {len(titles) - 1} more", lines)
+        for lines, titles in alike.items()
+    ]
+
+
+def _front_end(front_end: dict[str, Any]) -> Iterator[str]:
+    if front_end["server"]:
+        yield f"Checked for {front_end['server']}."
+    else:
+        yield "No Jupyter server was found, so this environment was checked. Run `!gpuwidget doctor` in a cell."
+    for extension in front_end["extensions"]:
+        named = " ".join(filter(None, (extension["name"], extension["version"])))
+        yield f"{named}: {extension['problem'] or 'installed'}"
+    if front_end["remedy"]:
+        yield front_end["remedy"]

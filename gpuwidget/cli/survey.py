@@ -1,0 +1,73 @@
+"""One look at the devices, through the same child processes as a recording: no driver is loaded here."""
+
+import tempfile
+import threading
+from contextlib import suppress
+
+from gpuwidget.devices import Device
+from gpuwidget.options import Options
+from gpuwidget.sampling import protocol
+from gpuwidget.sampling.ledger import DeviceState, Ledger
+from gpuwidget.sampling.session import Batch, Session
+from gpuwidget.sources.base import WARMING_UP
+
+PATIENCE = 3.0  # for the rates that need a second reading
+
+
+class Survey:
+    def __init__(self, options: Options) -> None:
+        self.ledger = Ledger()
+        self.values: dict[str, dict[str, float]] = {}
+        """The latest sample of each device."""
+        self.notices: dict[str, tuple[str, bool]] = {}
+        """By key, which for a source that fails is its name: the message, and whether it is just absent."""
+        self._complete = threading.Event()
+        with tempfile.TemporaryFile() as journal:
+            session = Session(options, journal.fileno(), live=True)
+            try:
+                session.listen(self._hear, self._complete.set)
+                session.wait_until_settled()
+                self._complete.wait(PATIENCE)
+            finally:
+                self._complete.set()
+                session.stop()
+
+    @property
+    def devices(self) -> list[DeviceState]:
+        return [state for state in self.ledger.devices.values() if not state.gone]
+
+    def _hear(self, batch: Batch) -> None:
+        if self._complete.is_set():  # the last tick is short, and too soon for some rates
+            return
+        for event in batch.events:
+            self.ledger.apply(event)
+            if event.name == "notice" and event.fields["message"]:
+                self.notices[event.fields["key"]] = event.fields["message"], event.fields.get("absent", False)
+            elif event.name == "notice":
+                self.notices.pop(event.fields["key"], None)
+        for line in batch.samples:
+            if line.startswith(protocol.SAMPLE):
+                with suppress(ValueError):
+                    _, _, device, _, *cells = line.decode().split(",")
+                    named = zip(protocol.COLUMNS, cells, strict=False)
+                    self.values[device] = {metric: float(cell) for metric, cell in named if cell}
+        if self.ledger.sampling and all(map(self._is_read, self.devices)):
+            self._complete.set()
+
+    def _is_read(self, state: DeviceState) -> bool:
+        return state.device.id in self.values and all(n.reason != WARMING_UP for n in state.notes.values())
+
+
+def ordinals(device: Device) -> list[int]:
+    return [] if device.ordinal is None else [device.ordinal, *device.further_ordinals]
+
+
+def program_name(device: Device) -> str | None:
+    """What the watched program calls it, such as "cuda:0". PyTorch says cuda for AMD too."""
+    numbers = ",".join(map(str, ordinals(device)))
+    return f"{'xpu' if device.vendor == 'intel' else 'cuda'}:{numbers}" if numbers else None
+
+
+def title(device: Device) -> str:
+    what = (device.profile or "slice") if device.kind == "slice" else device.name or "GPU"
+    return f"{device.index} {what}"
