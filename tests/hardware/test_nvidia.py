@@ -1,0 +1,183 @@
+"""The NVIDIA source against a real GPU, which nobody else should be using: cuda:0, whole or a MIG slice.
+
+The loads need PyTorch. GPUWIDGET_TEST_DCGM=1 takes the activity counters from DCGM where there is no GPM.
+"""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+import gpuwidget as gw
+
+MIB = 1 << 20
+INTERVAL = 0.25
+SETTLING_TICKS = 8  # the driver's own windows are up to a second long
+MEASURED_TICKS = 12
+
+
+def nvidia_smi(*arguments):
+    return subprocess.run(["nvidia-smi", *arguments], capture_output=True, text=True, check=False, timeout=60)
+
+
+# Asking nvidia-smi, not our source, so that a broken source fails these tests rather than skips them.
+HAS_GPU = bool(shutil.which("nvidia-smi")) and "GPU 0:" in nvidia_smi("-L").stdout
+pytestmark = [pytest.mark.hardware, pytest.mark.skipif(not HAS_GPU, reason="NOT TESTED: no NVIDIA GPU")]
+
+
+class Load:
+    def __init__(self, process):
+        self._process = process
+        self.pid = process.pid
+        self.capability = int(self._hear())
+
+    def start(self):
+        self._process.stdin.write("\n")
+        self._process.stdin.flush()
+        self._hear()
+
+    def _hear(self):
+        line = self._process.stdout.readline()
+        assert line, "the load has failed; see its stderr"
+        return line
+
+
+@contextmanager
+def prepared(name):
+    """In a process of its own, so that no CUDA context lingers into the next test."""
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("NOT TESTED: the load needs PyTorch")
+    command = [sys.executable, Path(__file__).with_name("load.py"), name]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield Load(process)
+        finally:
+            process.kill()
+
+
+class Watch:
+    def __init__(self, recorder):
+        self.recorder = recorder
+        devices = recorder.recording.devices
+        self.device = devices[devices["ordinal"] == 0].iloc[0]
+        self.board = devices.loc[self.device["parent"]] if self.device["kind"] == "slice" else self.device
+
+    def measure(self):
+        """Wait until the present load has settled and been sampled."""
+        needed = len(self._rows(self.device)) + SETTLING_TICKS + MEASURED_TICKS
+        deadline = time.monotonic() + 60
+        while len(self._rows(self.device)) < needed:
+            assert time.monotonic() < deadline, "samples have stopped coming"
+            time.sleep(INTERVAL)
+
+    def _rows(self, device):
+        samples = self.recorder.recording.samples
+        return samples[samples["device"] == device.name]
+
+    def median(self, *metrics, board=False):
+        """Of the first metric that has values. It may be missing only if the hardware lacks the counters."""
+        device = self.board if board else self.device
+        rows = self._rows(device).tail(MEASURED_TICKS)
+        for metric in metrics:
+            if rows[metric].notna().any():
+                return float(rows[metric].median())
+        notes = self.recorder.recording.metrics.set_index(["device", "metric"])
+        reason = notes.loc[(device.name, metrics[-1]), "reason"]
+        assert "dcgm=True" in reason, f"{metrics} are missing: {reason}"
+        return pytest.skip(f"NOT TESTED: {reason}")
+
+    def busy(self):
+        return self.median("gpu_util", "engine_active")
+
+    def nvidia_smi(self, *fields):
+        """The board's values as numbers; None where nvidia-smi has none."""
+        query = f"--query-gpu={','.join(fields)}"
+        cells = nvidia_smi("-i", self.board["uuid"], query, "--format=csv,noheader,nounits").stdout.split(",")
+        return [float(cell) if cell.strip()[:1].isdigit() else None for cell in cells]
+
+
+@pytest.fixture
+def watch(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+    dcgm = os.environ.get("GPUWIDGET_TEST_DCGM") == "1"
+    with gw.record(tmp_path / "run.parquet", devices=0, interval=INTERVAL, dcgm=dcgm) as recorder:
+        yield Watch(recorder)
+
+
+def test_idle(watch):
+    watch.measure()
+    assert not watch.device["simulated"]
+    assert 1 < watch.median("power", board=True) < 1.1 * watch.board["power_limit"]
+    assert 5 < watch.median("temperature", board=True) < 100
+    assert watch.busy() < 5
+    assert watch.median("sm_active") < 2
+
+
+def test_a_one_thread_kernel_is_busy_but_leaves_the_sms_idle(watch):
+    with prepared("one_thread") as load:
+        load.start()
+        watch.measure()
+        assert watch.busy() > 85
+        # One SM works: under 1 % of a whole H100, and 7 % of the smallest A100 slice.
+        assert watch.median("sm_active") < 2 + 100 / watch.device["sm_count"]
+        assert watch.median("tensor_active") < 1
+
+
+def test_a_large_bf16_product_works_the_tensor_cores(watch):
+    with prepared("matrix_product") as load:
+        if load.capability < 8:
+            pytest.skip("NOT TESTED: bf16 tensor cores came with Ampere")
+        load.start()
+        watch.measure()
+        assert watch.busy() > 85
+        assert watch.median("sm_active") > 70
+        assert watch.median("tensor_active") > 40
+
+
+def test_a_known_allocation(watch):
+    with prepared("allocation") as load:
+        watch.measure()
+        before = watch.median("mem_used")
+        load.start()
+        watch.measure()
+        assert watch.median("mem_used") - before == pytest.approx(1024 * MIB, abs=64 * MIB)
+        processes = watch.recorder.recording.processes
+        # In a container the driver may give the host's pids, and then none is known to be mine.
+        assert set(processes.loc[processes["mine"].eq(True), "pid"]) <= {load.pid}
+
+
+def test_the_description_agrees_with_nvidia_smi(watch):
+    listing = nvidia_smi("-L").stdout
+    assert f"{watch.board['name']} (UUID: {watch.board['uuid']})" in listing
+    assert watch.device["uuid"] in listing
+    total, limit = watch.nvidia_smi("memory.total", "enforced.power.limit")
+    if total is not None:
+        assert watch.board["mem_total"] / MIB == pytest.approx(total, abs=2)
+    if limit is not None:
+        assert watch.board["power_limit"] == pytest.approx(limit, abs=1)
+
+
+def test_values_under_load_agree_with_nvidia_smi(watch):
+    fields = {  # nvidia-smi's name: ours, its unit in ours, and how far two looks a moment apart may differ
+        "memory.used": ("mem_used", MIB, {"abs": 16}),
+        "utilization.gpu": ("gpu_util", 1, {"abs": 10}),
+        "power.draw": ("power", 1, {"rel": 0.15}),
+        "temperature.gpu": ("temperature", 1, {"abs": 5}),
+        "clocks.sm": ("sm_clock", 1, {"rel": 0.15}),
+    }
+    with prepared("one_thread") as load:  # steady, unlike a load that meets the power cap
+        load.start()
+        watch.measure()
+        theirs = dict(zip(fields, watch.nvidia_smi(*fields), strict=True))
+        assert theirs["temperature.gpu"] is not None
+        for field, (metric, unit, tolerance) in fields.items():
+            if theirs[field] is not None:
+                assert watch.median(metric, board=True) / unit == pytest.approx(theirs[field], **tolerance), (
+                    field
+                )
