@@ -1,4 +1,4 @@
-"""Times the findings on synthetic recordings: python -m benchmarks.findings"""
+"""Times the findings on synthetic recordings: PYTHONPATH=. python benchmarks/findings.py"""
 
 import time
 import timeit

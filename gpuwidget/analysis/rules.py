@@ -256,11 +256,12 @@ def _not_measurable(subject: Subject) -> Observation | None:
         return None
     sliced = subject.facts["kind"] == "slice"
     reason = subject.context.reason(subject.facts["device"], "sm_active" if sliced else "gpu_util") or ""
+    how = "" if "dcgm=True" in reason else "A slice needs GPM (Hopper and later) or DCGM (dcgm=True). "
     return Observation(
         "not-measurable",
-        "shows no activity figures: not measurable here",
+        "does not report its activity here",
         reason if "idle" in reason else f"{reason} This does not mean idle.".strip(),
-        "A slice needs GPM (Hopper and later) or DCGM (dcgm=True). Time and memory are enough to compare runs."
+        f"{how}Time and memory are enough to compare runs."
         if sliced
         else "Run `gpuwidget doctor` on that machine, or include utilization in the log.",
     )

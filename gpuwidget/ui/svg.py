@@ -43,7 +43,7 @@ def axis(metric: str, recordings: Sequence[Recording], traces: Sequence[Trace]) 
         title += " (for a slice: the shared board)"
     if unit == "%":
         return Axis(title, 100, 1)
-    tops = [np.nanmax(one.values) for one in traces if one.known]
+    tops = [float(np.nanmax(one.values)) for one in traces if one.known]
     if isinstance(described.top, int | float):
         tops.append(described.top)
     elif described.top:

@@ -1,3 +1,7 @@
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,12 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpuwidget as gw
-from benchmarks.forecast import fit
 from gpuwidget.analysis import scaling
 from gpuwidget.analysis.forecast import recommendation
 from gpuwidget.profiles import MODELS
 from gpuwidget.units import GIB, MIB
 from tests.analysis.runs import gpu, one, run, whole_and_slice
+
+fit = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/forecast/fit.py")))
 
 LOAD = {"gpu_util": 70, "mem_util": 30, "power": 160, "mem_used": 6 * GIB}
 
