@@ -145,8 +145,10 @@ def _complete_notes(
     known = {(note["device"], note["metric"]): note for note in given}
     codes = samples["device"].cat.codes.to_numpy() + 1
     totals = np.bincount(codes, minlength=len(devices) + 1)[1:]
+    unknown = {name: np.isnan(samples[name].to_numpy()) for name in METRICS}
     gaps = {
-        name: np.bincount(codes[samples[name].isna()], minlength=len(devices) + 1)[1:] for name in METRICS
+        name: totals if mask.all() else np.bincount(codes[mask], minlength=len(devices) + 1)[1:]
+        for name, mask in unknown.items()
     }
     unreported = (
         f"Not in this {origin} log."

@@ -1,21 +1,23 @@
 """`amd-smi monitor --csv` and `amd-smi metric --csv`."""
 
-import pandas as pd
-
 from gpuwidget.recording.logs.amd import drop_unmetered_power
 from gpuwidget.recording.logs.hints import Hints
+from gpuwidget.recording.logs.identity import later_parts
 from gpuwidget.recording.logs.log import WRAPPER_FIELDS, Log, tabular_log
-from gpuwidget.recording.logs.table import Field, Table
+from gpuwidget.recording.logs.table import INDEX, Field, Table
 from gpuwidget.recording.logs.text import Text
 from gpuwidget.units import MIB
 
 _GPU = r'(^|[,;\t|])[\s"]*gpu[\s"]*([,;\t|]|$)'
-_MEASURE = r"\b(gfx(_activity|_usage|_0_clk)?|power_usage|(\w+_)?socket_power|hotspot(_temperature)?|vram_used|used_vram|fb_used)\b"
+_MEASURE = (
+    r"\b(gfx(_activity|_usage|_0_clk)?|power_usage|(\w+_)?socket_power|hotspot(_temperature)?"
+    r"|vram_used|used_vram|fb_used)\b"
+)
 HEADER = rf"{_GPU}.*{_MEASURE}|{_MEASURE}.*{_GPU}"
 
 _FIELDS = (
     *WRAPPER_FIELDS,
-    Field("index", "gpu", pattern=r"^\d+$"),
+    Field("index", "gpu", pattern=INDEX),
     Field("partition", "xcp"),
     Field("power_limit", "maxpower powerlimit", "w"),
     Field("gpu_util", "gfxactivity gfxusage gfx", "%"),
@@ -34,8 +36,7 @@ def read(text: Text, hints: Hints) -> Log:
     table = Table(text, HEADER)
     keys = {heading.key for heading in table.layouts[0]}
     rows = table.read([*_FIELDS, *_memory_fields(keys, table)])
-    partitions = rows["partition"].cat.codes if "partition" in rows else pd.Series(0, index=rows.index)
-    doubled = partitions != partitions.groupby(rows["index"], observed=True).transform("first")
+    doubled = later_parts(rows, "partition")
     log = tabular_log(table, rows, "amd-smi", "amd", doubled=doubled)
     if doubled.any():
         log.notes.append(

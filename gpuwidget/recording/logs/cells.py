@@ -1,6 +1,7 @@
 """Column headings and numbers, as tools and spreadsheets spell them."""
 
 import re
+import string
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 from gpuwidget.recording.logs.text import Floats, Mask, Strings, matches
 from gpuwidget.units import GIB, MIB
 
-_SPELLINGS = {
+_SPELLINGS: dict[str, dict[str, float]] = {
     "%": {"% pct percent perc": 1, "ratio": 100},
     # Every one of these tools means MiB by "MB".
     "B": {"b bytes": 1, "kb kib": 1024, "mb mib": MIB, "gb gib": GIB},
@@ -29,8 +30,13 @@ UNITS = {
     for word in words.split()
 }
 
-MISSING = r"^\s*(|-+|—|#?n/?a\b.*|nan|null|none|err!?|\[.*\]|<<<.*|.*\.\.\.|not supported|unknown error)\s*$"
-_NUMBER = r"^\s*'?(?P<digits>[-+]?[.,]?\d(?:[\d.,]|[ '’\x{a0}\x{202f}]\d{3})*(?:[eE][-+]?\d+)?)[\s\x{a0}\x{202f}]*(?P<unit>[^\d\s]*)\s*$"
+MISSING = (
+    r"^\s*(|-+|—|n/?a\b.*|nan|null|none|err!?|not supported|unknown error"
+    r"|\[.*\]|<<<.*|.*\.\.\.|#[a-z/0]+[!?]?)\s*$"  # nvidia-smi's, DCGM's two, and a spreadsheet's errors
+)
+_HIGHEST_PERCENT = 200  # DCGM can pass 100 a little; far beyond that, a column is not what it is called
+_PLAIN = r"^[-+]?(\d{1,20}(\.\d*)?|\.\d+)(e[-+]?\d{1,2})?$"
+_UNIT_LETTERS = string.ascii_letters + "%/°\ufffd "
 _GROUPED = {",": r"^[1-9]\d{0,2}(,\d{3})+(\.\d*)?$", ".": r"^[1-9]\d{0,2}(\.\d{3})+(,\d*)?$"}
 _ONE_GROUP = r"^\d+[.,]\d{3}$"
 
@@ -70,22 +76,33 @@ class Numbers(NamedTuple):
 
 def parse_numbers(cells: Strings, dimension: str, group_marks: str) -> Numbers:
     """`group_marks` are the marks that, in a cell like 1,234, set off thousands rather than decimals."""
-    parts = pc.extract_regex(cells, _NUMBER)
-    digits = pc.replace_substring_regex(pc.struct_field(parts, "digits"), r"[^-+.,\deE]", "")
+    trimmed = pc.utf8_trim_whitespace(cells)
+    digits = pc.utf8_rtrim(trimmed, _UNIT_LETTERS)
+    plain = matches(digits, _PLAIN)
+    if not plain.all() or ("." in group_marks and matches(digits, _ONE_GROUP).any()):
+        digits = _respelled(digits, group_marks)
+        plain = matches(digits, _PLAIN)
+    values = pc.if_else(plain, digits, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+    units = pc.replace_substring_regex(trimmed, r"^.*[\d.,]", "").dictionary_encode()
+    words = [unit.strip().lower() for unit in units.dictionary.to_pylist()]
+    known = [UNITS.get(word, (None if word else dimension, np.nan)) for word in words]
+    which = units.indices.to_numpy()
+    readable = plain & np.array([found == dimension for found, _ in known], dtype=bool)[which]
+    if dimension == "%":
+        readable &= (values >= 0) & (values < _HIGHEST_PERCENT)
+    values = np.where(readable, values, np.nan)
+    readable[~readable] = matches(cells.filter(~readable), MISSING)
+    return Numbers(values, np.array([scale for _, scale in known])[which], readable)
+
+
+def _respelled(digits: Strings, group_marks: str) -> Strings:
+    """Without thousands marks, and with a point for a decimal comma."""
+    digits = pc.replace_substring_regex(digits, r"[ '\x{2019}](\d{3})|^'", r"\1")
     for mark, pattern in _GROUPED.items():
         grouped = matches(digits, pattern)
         has_fractions = (matches(digits, rf"^\d*\{mark}\d+$") & ~grouped).any()
         if mark not in group_marks or has_fractions:
             grouped = grouped & ~matches(digits, _ONE_GROUP)
-        if grouped.any():
-            digits = pc.if_else(grouped, pc.replace_substring(digits, mark, ""), digits)
-    digits = pc.replace_substring(digits, ",", ".")
-    numeric = matches(digits, r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,2})?$")
-    values = pc.if_else(numeric, digits, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
-
-    units = pc.utf8_lower(pc.struct_field(parts, "unit")).fill_null("").dictionary_encode()
-    known = [UNITS.get(unit, (None if unit else dimension, np.nan)) for unit in units.dictionary.to_pylist()]
-    which = units.indices.to_numpy()
-    fits = np.array([found == dimension for found, _ in known], dtype=bool)[which]
-    scales = np.array([scale for _, scale in known])[which]
-    return Numbers(np.where(fits, values, np.nan), scales, (numeric & fits) | matches(cells, MISSING))
+        digits = pc.if_else(grouped, pc.replace_substring(digits, mark, ""), digits)
+    return pc.replace_substring(digits, ",", ".")

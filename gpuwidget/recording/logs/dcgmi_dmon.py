@@ -14,14 +14,18 @@ from gpuwidget.recording.logs.hints import Hints
 from gpuwidget.recording.logs.log import WRAPPER_FIELDS, Log, tabular_log
 from gpuwidget.recording.logs.table import Field, Table
 from gpuwidget.recording.logs.text import Text, matches
+from gpuwidget.recording.logs.timeline import rows_by_device
 from gpuwidget.sources.dcgm import fields as dcgm
 
 _GAP = r'[\s,;|"]+'
+_KNOWN = rf"({'|'.join(field.header for field in dcgm.FIELDS)})\b"
 HEADER = (
-    rf"#\s*entity({_GAP}\w{{2,6}})+({_GAP})?$"
-    rf"|(\bentity|#\s*gpu){_GAP}(\w+{_GAP})*({'|'.join(field.header for field in dcgm.FIELDS)})\b"
+    rf"#\s*entity({_GAP}\w{{2,6}})+({_GAP})?$|\bentity{_GAP}(\w+{_GAP})*{_KNOWN}"
+    rf"|#\s*(?-i:GPU){_GAP}{_KNOWN}"  # DCGM 1; in lower case it is nvidia-smi dmon, which shares some names
 )
 _UNITS_LINE = r'^[\s,;"#]*id\b.*'
+# Some releases print the int32, int64 or float that stands for "no value".
+_SENTINEL = r"\b(21474836(3[2-9]|4[0-7])|9223372036854775\d{3}|1407374883553\d\d)(\.0+)?\b"
 _INSTANCES_PER_GPU = 7
 _SAME_BOARD = 0.02
 """Rows of one board are read moments apart, so their power differs by less than this share."""
@@ -35,27 +39,25 @@ def _field(known: dcgm.Field) -> Field:
 
 _FIELDS = (
     *WRAPPER_FIELDS,
-    Field("index", "entity gpu", pattern=r"^(gpu(-c?i)?)?\d+$"),
+    Field("index", "entity gpu", pattern=r"^(gpu(-c?i)?)?\d{1,9}$"),
     *map(_field, dcgm.FIELDS),
 )
 
 
 def read(text: Text, hints: Hints) -> Log:
-    text = _with_blanks_marked(text.unstamped().without(_UNITS_LINE))
+    if not text.has(rf"time.*({HEADER})"):
+        text = text.unstamped()
+    text = _with_blanks_marked(text.without(_UNITS_LINE)).replacing(_SENTINEL, "N/A")
     # "GPU-I 7" is one cell.
-    table = Table(text.replacing(rf"\b(GPU(?:-C?I)?){_GAP}(\d+(?:{_GAP}))", r"\1\2"), HEADER, spaced=True)
+    table = Table(text.replacing(rf"\b(GPU(?:-C?I)?){_GAP}(\d+{_GAP})", r"\1\2"), HEADER, spaced=True)
     rows = table.read(_FIELDS)
-    for metric in rows.columns.intersection(list(METRICS)):
-        rows[metric] = (
-            bit_masks(rows[metric]) if metric == "throttle" else _without_sentinels(rows[metric], metric)
-        )
+    if "throttle" in rows:
+        rows["throttle"] = bit_masks(rows["throttle"])
 
     # A compute instance is a part of a GPU instance, and would count twice beside it.
-    labels = rows["index"].cat.categories.str.lower()
-    doubled = (
-        rows["index"].isin(rows["index"].cat.categories[labels.str.contains("-ci")])
-        & labels.str.contains("-i").any()
-    )
+    labels = [label.lower() for label in rows["index"].cat.categories]
+    parts = [n for n, label in enumerate(labels) if "-ci" in label]
+    doubled = rows["index"].cat.codes.isin(parts) & any("-i" in label for label in labels)
     log = tabular_log(table, rows, "dcgmi dmon", "nvidia", doubled=doubled)
     if doubled.any():
         log.notes.append("GPU-CI rows were left out, because the GPU-I rows already cover them.")
@@ -86,15 +88,11 @@ def _with_blanks_marked(text: Text) -> Text:
     return replace(text, lines=pc.replace_with_mask(text.lines, short, marked))
 
 
-def _without_sentinels(values: "pd.Series[float]", metric: str) -> "pd.Series[float]":
-    """Some releases print the huge numbers that stand for "no value"."""
-    raw = values / next(field.scale for field in dcgm.FIELDS if field.metric == metric)
-    return values.mask((raw >= 2**47) | raw.between(0x7FFFFFF0, 0x7FFFFFFF))
-
-
 def _find_boards(log: Log) -> None:
     """Make slices of the instances. The log does not name their boards, but repeats the board's power on them."""
-    by_device = dict(iter(log.rows.groupby("device")))
+    by_device = {
+        n: log.rows.iloc[track] for n, track in enumerate(rows_by_device(log.rows["device"].to_numpy()))
+    }
     instances = {
         n: found
         for n, d in enumerate(log.devices)

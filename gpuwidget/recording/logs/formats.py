@@ -32,10 +32,10 @@ _FORMATS = (
 )
 _LOOK_ALIKES = {
     nvidia_dmon.PMON_HEADER: "is from nvidia-smi pmon, whose rows are processes; log with nvidia-smi dmon instead",
-    r"\bpid\b.*\bused_(gpu_)?memory\b": "lists processes (--query-compute-apps); log with --query-gpu instead",
-    r"=+NVSMI LOG=+|<nvidia_smi_log>": "is a report from nvidia-smi -q; log with --query-gpu and --format=csv instead",
-    r"=+ ROCm System Management Interface =+": "is rocm-smi's screen output; log with rocm-smi --csv instead",
-    r"^GPU \d+: .*\(UUID: |^\d+ GPUs? found|Instance Hierarchy": "lists devices but holds no samples; give a log of their use",
+    r"\bpid\b.*\b(used_(gpu_)?memory|gpu_util|max_memory)": "lists processes, not GPUs; log with --query-gpu instead",
+    r"=NVSMI LOG=|<nvidia_smi_log>": "is a report from nvidia-smi -q; log with --query-gpu and --format=csv instead",
+    r"= ROCm System Management Interface =": "is rocm-smi's screen output; log with rocm-smi --csv instead",
+    r"^GPU \d+: .*\(UUID: |^\d+ GPUs? found|Instance Hierarchy": "lists devices but holds no samples; give a log",
     r"^PAR1|^\{.*gpuwidget": "is a recording; load it by itself, or give several to compare",
 }
 
@@ -44,15 +44,15 @@ def read_log(path: Path, node: str, hints: Hints) -> Log:
     head = read_text(path, node, head=True)
     bare_head = head.unstamped()
     readers = [
-        (read, _is_stamped(header, head, bare_head))
+        (read, bare_head is not head and _is_stamped(header, head, bare_head))
         for header, read in _FORMATS
-        if head.has(header) or bare_head.has(header)
+        if len(bare_head.find(header))
     ]
-    if hints.columns and all(read is not nvidia_query.read for read, _ in readers):
+    found = [read for read, _ in readers]
+    if not found:
+        _refuse_unless_headless(head, hints)
+    if nvidia_query.read not in found and (hints.columns or found in ([], [nvidia_table.read])):
         readers.append((nvidia_query.read, False))
-    if not readers:
-        _refuse_unless_headless(head)
-        readers = [(nvidia_query.read, False)]
 
     text = read_text(path, node)
     logs, errors = [], []
@@ -73,14 +73,14 @@ def _is_stamped(header: str, head: Text, bare_head: Text) -> bool:
     return bool(matches(bare_head.lines.filter(changed), header).any())
 
 
-def _refuse_unless_headless(head: Text) -> None:
+def _refuse_unless_headless(head: Text, hints: Hints) -> None:
     """Rows from nvidia-smi may come under no header, or under a script's own."""
     for pattern, what in _LOOK_ALIKES.items():
         if head.has(pattern):
             raise Error(f"{head.path} {what}.")
     if not head.has(r"\S"):
         raise Error(f"{head.path} is empty; the tool may not have written anything yet.")
-    if not head.has(nvidia_query.ROW):
+    if not (hints.columns or head.has(nvidia_query.ROW)):
         raise Error(
             f"{head.path} is not a gpuwidget recording, nor a log from nvidia-smi, dcgmi dmon, rocm-smi, amd-smi, "
             "intel_gpu_top or xpu-smi. For nvidia-smi's noheader format, give columns= (--columns)."

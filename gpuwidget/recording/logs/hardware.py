@@ -8,7 +8,7 @@ import pandas as pd
 from gpuwidget.devices import Device
 from gpuwidget.errors import Error
 from gpuwidget.metrics import BOARD_METRICS
-from gpuwidget.profiles import MODELS, PROFILE, Model, find_model, gpu_share
+from gpuwidget.profiles import PROFILE, Model, find_model, gpu_share
 from gpuwidget.recording.logs.hints import Hints
 from gpuwidget.recording.logs.log import Log
 from gpuwidget.units import GIB
@@ -20,6 +20,7 @@ def name_hardware(log: Log, hints: Hints) -> None:
     if profile and not any(device.kind == "slice" for device in log.devices):
         if log.shows_slices or log.devices[0].vendor != "nvidia":
             log.notes.append("profile= was not used: the log shows whole GPUs.")
+            profile = None
         else:
             _put_rows_on_slices(log)
     boards = {d.id: _board(d, hints.gpu, profile) for d in log.devices if d.kind == "gpu"}
@@ -28,6 +29,12 @@ def name_hardware(log: Log, hints: Hints) -> None:
         boards[d.id] if d.kind == "gpu" else _slice(d, boards.get(d.parent or "", unlisted), profile)
         for d in log.devices
     ]
+    log.reasons |= {
+        (device.id, name): "Only the whole board has this; see its row."
+        for device in log.devices
+        for name in BOARD_METRICS
+        if device.parent and name in log.rows
+    }
     if any(device.kind == "slice" and device.profile is None for device in log.devices):
         log.notes.append(
             "The log does not give the slices' size, so their share of a GPU is unknown; give profile=."
@@ -69,14 +76,24 @@ def _put_rows_on_slices(log: Log) -> None:
 def _board(device: Device, gpu: str | None, profile: str | None) -> Device:
     name = gpu if gpu and (device.name is None or device.name.endswith("...")) else device.name
     model = find_model(name, device.mem_total)
-    if model and device.mem_total is None and "GB" not in (name or "").upper():
-        # "A100" is either of two models. The profile may tell which; otherwise its memory stays unknown.
-        sizes = {model, find_model(name, 80 * GIB) or model}
-        fitting = [size for size in sizes if len(sizes) == 1 or (profile and _offers(size, profile))]
-        total = fitting[0].mem_total if len(fitting) == 1 else None
-    else:
-        total = device.mem_total or (model.mem_total if model else None)
-    return replace(device, name=name, mem_total=total, sm_count=model.sm_count if model else None)
+    if model is None:
+        return replace(device, name=name)
+    total = device.mem_total or _memory_of(name or "", model, profile)
+    return replace(device, name=name, mem_total=total, sm_count=model.sm_count)
+
+
+def _memory_of(name: str, model: Model, profile: str | None) -> float | None:
+    """A bare "A100" is either of two models. Most profiles tell which."""
+    larger = find_model(name, 80 * GIB) or model
+    if larger == model or "GB" in name.upper():
+        return model.mem_total
+    if profile is None:
+        return None
+    if _offers(model, profile) and _offers(larger, profile):
+        raise Error(
+            f"The share of a {profile} depends on the model; give gpu={model.name!r} or {larger.name!r}."
+        )
+    return (larger if _offers(larger, profile) else model).mem_total
 
 
 def _slice(device: Device, board: Device, hinted: str | None) -> Device:
@@ -84,14 +101,10 @@ def _slice(device: Device, board: Device, hinted: str | None) -> Device:
     profile = _profile_by_size(device, model) or hinted
     if profile is None:
         return replace(device, name=board.name, gpu_share=None)
-    if (
-        model
-        and not _offers(model, profile)
-        and (board.mem_total or not any(_offers(m, profile) for m in MODELS))
-    ):
+    if model and not _offers(model, profile):
         offered = ", ".join(known.name for known in model.profiles)
         raise Error(
-            f"An {model.name} has no profile {profile}; correct gpu=, or give profile= one of {offered}."
+            f"The {model.name} has no profile {profile}; correct gpu=, or give profile= one of {offered}."
         )
     size = next((known for known in (model.profiles if model else ()) if known.name == profile), None)
     return replace(
@@ -112,8 +125,12 @@ def _offers(model: Model, profile: str) -> bool:
 
 
 def _profile_by_size(device: Device, model: Model | None) -> str | None:
-    """The boxed table gives a slice's SMs and memory. The memory differs a little from driver to driver."""
-    for known in model.profiles if model and device.mem_total else ():
-        if known.sm_count == device.sm_count and abs((device.mem_total or 0) / known.mem_total - 1) < 0.1:
-            return known.name
-    return None
+    """The boxed table gives a slice's memory, which differs a little by driver, and the SMs in use."""
+    if model is None or device.mem_total is None or device.sm_count is None:
+        return None
+    fitting = (
+        known.name
+        for known in model.profiles
+        if known.sm_count >= device.sm_count and abs(device.mem_total / known.mem_total - 1) < 0.1
+    )
+    return next(fitting, None)

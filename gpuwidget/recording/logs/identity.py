@@ -7,7 +7,10 @@ import numpy as np
 import pandas as pd
 
 from gpuwidget.devices import Device
-from gpuwidget.recording.logs.text import Floats, Integers
+from gpuwidget.errors import Error
+from gpuwidget.recording.logs.text import Floats, Integers, Text
+
+MAX_DEVICES = 4096
 
 _NAMING = ("uuid", "pci_bus", "index", "serial")
 _MOST_GPUS = 16  # in one node; more rows than that at one time are several rounds
@@ -20,8 +23,14 @@ def drop_nameless(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[named].reset_index(drop=True) if naming and not named.all() else rows
 
 
+def later_parts(rows: pd.DataFrame, column: str) -> "pd.Series[bool]":
+    """Where a device has a row for each of its parts, all with the same figures: those after its first part's."""
+    parts = rows[column].cat.codes if column in rows else pd.Series(0, index=rows.index)
+    return parts != parts.groupby(rows["index"].cat.codes).transform("first")
+
+
 def identify(
-    rows: pd.DataFrame, breaks: Integers, node: str, vendor: str, notes: list[str]
+    rows: pd.DataFrame, breaks: Integers, text: Text, vendor: str, notes: list[str]
 ) -> tuple[Integers, list[Device]]:
     """The devices, and each row's position among them. `breaks` are the lines at which a round may start."""
     naming = [
@@ -36,11 +45,17 @@ def identify(
     keys = keys.astype(np.int64)
     if "node" in rows:
         keys = keys + (rows["node"].cat.codes.to_numpy().astype(np.int64) + 1) * (keys.max() + 1)
-    codes, _ = pd.factorize(keys)
+    codes, distinct = pd.factorize(keys)
+    if len(distinct) > MAX_DEVICES:
+        raise Error(
+            f"{text.path} names more than the limit of {MAX_DEVICES:,} devices; check that its header fits its rows."
+        )
     described = [name for name in (*_NAMING, "node", "name", "mem_total", "power_limit") if name in rows]
-    facts = rows[described].assign(place=keys).groupby(codes).first()
+    # A device's first rows describe it. Later ones only repeat that.
+    early = codes[: int(codes.argmax()) + 100]
+    facts = rows[: len(early)][described].groupby(early).first()
     facts = facts.astype(object).where(facts.notna(), None)
-    facts["node"] = facts["node"].map(lambda own: own or node) if "node" in facts else node
+    facts["node"] = facts["node"].map(lambda own: own or text.node) if "node" in facts else text.node
     for name in ("uuid", "pci_bus", "index"):
         if name in facts and facts.duplicated(["node", name]).any():
             del facts[name]
@@ -56,7 +71,7 @@ def rounds(codes: Integers) -> Integers:
     count = np.count_nonzero(np.bincount(codes))
     if np.array_equal(codes[count:], codes[:-count]):
         return np.arange(len(codes)) // count
-    numbers, current, last_seen = [], 0, {}
+    numbers, current, last_seen = [], 0, dict[int, int]()
     for code in codes.tolist():
         current += last_seen.get(code) == current
         last_seen[code] = current
@@ -105,10 +120,13 @@ def _places(rows: pd.DataFrame, breaks: Integers, notes: list[str]) -> Integers:
                     "their rows were assigned in order and may belong to another GPU."
                 )
             return np.arange(len(rows)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    period = _period(rows)
-    if period == 1 and len(rows) > 1 and "time" not in rows:
-        notes.append("Nothing in the log tells GPUs apart, so all rows count as one; add index to the query.")
-    return np.arange(len(rows)) % period
+    models = _models(rows)
+    period = _period(models)
+    if period is None or (period == 1 and len(rows) > 1 and "time" not in rows):
+        notes.append(
+            "The log does not name its GPUs, so all of one model count as one; add index to the query."
+        )
+    return np.arange(len(rows)) % period if period else models
 
 
 def _bursts(times: Floats) -> Integers:
@@ -118,8 +136,16 @@ def _bursts(times: Floats) -> Integers:
     return np.cumsum(steps > min(pause / 3, 0.5))
 
 
-def _period(rows: pd.DataFrame) -> int:
+def _models(rows: pd.DataFrame) -> Integers:
+    telling = [name for name in ("name", "mem_total") if name in rows and rows[name].notna().all()]
+    if not telling:
+        return np.zeros(len(rows), dtype=np.int64)
+    return np.asarray(rows.groupby(telling, observed=True, sort=False).ngroup())
+
+
+def _period(models: Integers) -> int | None:
     """After how many rows the models repeat, in a node that has more than one."""
-    columns = [pd.factorize(rows[name])[0] for name in ("name", "mem_total") if name in rows]
-    sizes = range(1, min(len(rows), _MOST_GPUS) + 1)
-    return next((n for n in sizes if all(np.array_equal(codes[n:], codes[:-n]) for codes in columns)), 1)
+    for size in range(1, min(len(models) // 2, _MOST_GPUS) + 1):
+        if np.array_equal(models[size:], models[:-size]):
+            return size
+    return len(models) if len(models) <= _MOST_GPUS else None

@@ -46,7 +46,7 @@ def read_csv(text: Text, hints: Hints) -> Log:
 
 def read_json(text: Text, hints: Hints) -> Log:
     lines = pa.ListArray.from_arrays([0, len(text.lines)], text.lines)
-    samples = list(map(_row, _objects(pc.binary_join(lines, "\n")[0].as_py())))
+    samples = list(map(_row, _objects(pc.binary_join(lines, "\n")[0].as_py().lower())))
     rows = pd.DataFrame([row for row in samples if row["dt"] > 0])
     if rows.empty:
         raise Error(f"{text.path} has no whole {TOOL} sample; let the tool run for longer.")
@@ -81,7 +81,7 @@ def _row(sample: Any) -> dict[str, float]:
         "dt": _number(sample, "period", "duration") / 1000,
         "gpu_util": max((load for load in loads if not math.isnan(load)), default=math.nan),
         "awake": 100 - _number(sample, "rc6", "value"),
-        "power": _number(sample, "power", "GPU"),  # "Package" includes the CPU
+        "power": _number(sample, "power", "gpu"),  # "package" includes the CPU
         "sm_clock": _number(sample, "frequency", "actual"),
     }
 

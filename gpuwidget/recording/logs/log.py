@@ -46,7 +46,7 @@ def tabular_log(
     table: Table, rows: pd.DataFrame, tool: str, vendor: str, *, doubled: "pd.Series[bool] | None" = None
 ) -> Log:
     """Find the time and the device of a table's rows, leaving out the `doubled` ones, which others cover."""
-    text, notes = table.text, list[str]()
+    text, notes = table.text, list(table.notes)
     unused = np.ones(len(text.lines), dtype=bool)
     if doubled is not None:
         unused[rows["line"][doubled]] = False
@@ -61,7 +61,7 @@ def tabular_log(
     date_lines, stamps = find_date_lines(text, others)
 
     breaks = np.union1d(table.header_lines, date_lines)
-    codes, devices = identity.identify(rows, breaks, text.node, vendor, notes)
+    codes, devices = identity.identify(rows, breaks, text, vendor, notes)
     rows = rows.assign(device=codes)
     if (
         "time" not in rows
@@ -88,7 +88,7 @@ def find_date_lines(text: Text, candidates: Integers) -> tuple[Integers, Stamps]
     stamps = parse_stamps(lines.take(short))
     found = ~(np.isnan(stamps.days) & np.isnan(stamps.clocks))
     # Windows prints the date and the time on a line each.
-    days = pd.Series(stamps.days[found]).ffill().to_numpy()
+    days = np.asarray(pd.Series(stamps.days[found]).ffill())
     return candidates[short[found]], stamps._replace(days=days, clocks=stamps.clocks[found])
 
 

@@ -1,19 +1,27 @@
 """`nvidia-smi dmon`."""
 
+from dataclasses import replace
+
+import pandas as pd
+
 from gpuwidget.recording.logs.hints import Hints
+from gpuwidget.recording.logs.identity import later_parts
 from gpuwidget.recording.logs.log import WRAPPER_FIELDS, Log, tabular_log
-from gpuwidget.recording.logs.table import Field, Table
+from gpuwidget.recording.logs.table import INDEX, Field, Table
 from gpuwidget.recording.logs.text import Text
 
 _GAP = r'[\s,;|"]+'
 _START = rf'^[\s,;"]*#?[\s,;"]*((date|time){_GAP})*gpu{_GAP}'
-HEADER = rf"{_START}(pwr|[gm]?temp|sm{_GAP}mem|mclk|pviol|fb|sbecc|rxpci|gract|smutil)\b"
+_SLICE_COLUMNS = rf"((vgpu|mig|mig_?id|[gc]i|[gc]i_?id){_GAP})*"
+HEADER = rf"{_START}{_SLICE_COLUMNS}(pwr|[gm]?temp|sm{_GAP}mem|mclk|pviol|fb|sbecc|rxpci|gract|smutil)\b"
 PMON_HEADER = rf"{_START}pid{_GAP}type\b"
 _UNITS_LINE = rf'^[\s,;"]*#?[\s,;"]*((yyyymmdd|hh:mm:ss){_GAP})*idx\b.*'
 
 _FIELDS = (
     *WRAPPER_FIELDS,
-    Field("index", "gpu", pattern=r"^\d+$"),
+    Field("index", "gpu", pattern=INDEX),
+    Field("instance", "giid gi"),
+    Field("part", "ciid ci"),
     Field("power", "pwr", "w"),
     Field("temperature", "gtemp temp", "c"),
     Field("gpu_util", "sm", "%"),  # plain utilization, despite its name
@@ -41,6 +49,30 @@ _FIELDS = (
 
 def read(text: Text, hints: Hints) -> Log:
     table = Table(text.without(_UNITS_LINE), HEADER, spaced=True)
-    log = tabular_log(table, table.read(_FIELDS), "nvidia-smi dmon", "nvidia")
+    rows = table.read(_FIELDS)
+    doubled = _index_slices(rows) if "instance" in rows else None
+    log = tabular_log(table, rows, "nvidia-smi dmon", "nvidia", doubled=doubled)
+    _link_slices(log)
     log.usual_interval = text.echoed_number(r"dmon\b.*\s(?:-d|--delay)") or log.usual_interval
     return log
+
+
+def _index_slices(rows: pd.DataFrame) -> "pd.Series[bool]":
+    """Give each GPU instance an index of its own. Returns the rows that repeat one for another compute instance."""
+    board, instance = rows["index"].astype(object), rows["instance"].astype(object)
+    rows["index"] = board.where(instance.isna(), board + "/" + instance).astype("category")
+    return later_parts(rows, "part")
+
+
+def _link_slices(log: Log) -> None:
+    for code, device in enumerate(list(log.devices)):
+        number, _, instance = (device.index or "").partition("/")
+        if not instance.isdecimal():
+            continue
+        board = replace(device, index=number, mine=False)
+        known = [n for n, other in enumerate(log.devices) if other.id == board.id]
+        if known:
+            log.devices[known[0]] = board
+        else:
+            log.devices.append(board)
+        log.devices[code] = replace(device, kind="slice", parent=board.id, gpu_instance=int(instance))

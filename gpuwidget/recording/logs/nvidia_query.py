@@ -11,24 +11,30 @@ from gpuwidget.metrics import METRICS
 from gpuwidget.recording.logs.cells import Heading, bit_masks
 from gpuwidget.recording.logs.hints import Hints
 from gpuwidget.recording.logs.log import WRAPPER_FIELDS, Log, tabular_log
-from gpuwidget.recording.logs.table import Field, Table
+from gpuwidget.recording.logs.table import INDEX, Field, Table
 from gpuwidget.recording.logs.text import Text, matches
 
 TOOL = "nvidia-smi"
 
-_END = r'\s*(\[[^\]]*\])?[\s"]*($|[,;\t|])'
-_OWN_NAMES = r"(utilization\.(gpu|memory)|memory\.used|power\.draw(\.\w+)?|temperature\.gpu|clocks(\.current)?\.(sm|gr\w*))"
-HEADER = rf"^([^=]*[,;\t|])?[\s\"#]*{_OWN_NAMES}{_END}"
-_ANY_HEADER = (
-    rf"^([^=]*[,;\t|])?[\s\"#]*({_OWN_NAMES}|(gpu[ _.-]?(util|usage|mem|temp|power)|util|mem(ory)?[ _.-]?used|power)"
-    rf"[a-z _.()%]*){_END}"
+_OWN_NAME = (
+    r"utilization\.(gpu|memory)|memory\.used|power\.draw(\.\w+)?|temperature\.gpu"
+    r"|clocks(\.current)?\.(sm|gr\w*)"
 )
-ROW = r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}\"?[,;\t]|\d (MiB|%|W)\"?($|[,;\t])|^[^,]*\d(, [^,]+)*, \d+(\.\d+)?\s*$"
+_SCRIPTS_NAME = r"(gpu[ _.-]?(util|usage|mem|temp|power)|util|mem(ory)?[ _.-]?used|power)[a-z _.()%]*"
+# A command line names the same columns, but after an equals sign; the boxed table, after a bar.
+_CELL = r'^([^=|][^=]*[,;\t|]|[,;\t])?[\s"#]*({})\s*(\[[^\]]*\])?[\s"]*($|[,;\t|])'
+HEADER = _CELL.format(_OWN_NAME)
+_ANY_HEADER = _CELL.format(f"{_OWN_NAME}|{_SCRIPTS_NAME}")
+_HEADLESS_COMMAND = r"--query-gpu[= ].*noheader|noheader.*--query-gpu[= ]"
+ROW = (
+    r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}\"?($|[,;\t])|\d (MiB|%|W)\"?($|[,;\t])"
+    rf"|^[^,]*\d(, [^,]+)*, \d+(\.\d+)?\s*$|{_HEADLESS_COMMAND}"
+)
 """What its rows look like, with or without a header."""
 
 _FIELDS = (
     *WRAPPER_FIELDS,
-    Field("index", "index gpuindex gpuidx gpuid idx", pattern=r"^(gpu ?)?\d+([.,]0+)?$"),
+    Field("index", "index gpuindex gpuidx gpuid idx", pattern=INDEX),
     Field("uuid", "uuid gpuuuid", pattern=r"^\S+$"),
     Field("pci_bus", "pcibusid gpubusid busid pcibus", pattern=r"^[\da-fx:.]+$"),
     Field("serial", "serial gpuserial"),
@@ -67,10 +73,10 @@ UNDER_MIG = "nvidia-smi gives no utilization in MIG mode; log with dcgmi dmon, o
 
 
 def read(text: Text, hints: Hints) -> Log:
-    own_header = matches(text.lines[:100], HEADER).any() or text.has(HEADER)
+    own_header = len(text.find(HEADER)) > 0
     columns = () if own_header else _query(hints.columns or _echoed_query(text))
     renamed = not own_header and not columns
-    if renamed and not text.has(_ANY_HEADER):
+    if renamed and not len(text.find(_ANY_HEADER)):
         raise Error(
             f"{text.path} has no header that names its columns. If it is from nvidia-smi, give columns= "
             "(--columns) the --query-gpu string, such as 'timestamp,index,utilization.gpu'."
@@ -97,7 +103,7 @@ def read(text: Text, hints: Hints) -> Log:
 
 
 def _echoed_query(text: Text) -> str:
-    commands = text.lines.filter(matches(text.lines, "--query-gpu[= ]"))
+    commands = text.lines.filter(matches(text.lines, _HEADLESS_COMMAND))
     return str(commands[0].as_py()) if len(commands) else ""
 
 

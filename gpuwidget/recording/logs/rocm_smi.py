@@ -6,7 +6,7 @@ from gpuwidget.recording.logs.amd import drop_unmetered_power
 from gpuwidget.recording.logs.cells import Heading, parse_numbers
 from gpuwidget.recording.logs.hints import Hints
 from gpuwidget.recording.logs.log import WRAPPER_FIELDS, Log, tabular_log
-from gpuwidget.recording.logs.table import Field, Table
+from gpuwidget.recording.logs.table import INDEX, Field, Table
 from gpuwidget.recording.logs.text import Text, matches
 
 _DEVICE = r'\bdevice[\s"]*([,;\t|]|$)'
@@ -15,7 +15,7 @@ HEADER = rf"{_DEVICE}.*{_MEASURE}|{_MEASURE}.*{_DEVICE}"
 
 _FIELDS = (
     *WRAPPER_FIELDS,
-    Field("index", "device", pattern=r"^(card|gpu ?)?\d+$"),
+    Field("index", "device", pattern=INDEX),
     Field("uuid", "uniqueid"),
     Field("pci_bus", "pcibus"),
     Field("name", "cardseries devicename"),
@@ -56,17 +56,17 @@ def _name_lumi_columns(table: Table) -> bool:
     if keys not in (["device", "gpuuse"], ["device", "gpuuse", "gfxactivity"]) or not len(cards):
         return False
     width = int(np.bincount(table.widths[cards]).argmax())
-    extra = width - len(keys)
+    cards = cards[table.widths[cards] == width]
+    extra = sum(
+        bool(matches(table.cells_at(cards, n), r"\S").any()) for n in range(len(keys), min(width, 12))
+    )
     if not 0 < extra <= 4:
         return False
-    # From ROCm 6.1.2, fullness comes before activity. Before that, the column after activity was its counter.
+    # From ROCm 6.1.2, fullness comes before activity. Before that, activity's counter came after it.
     newer = extra == 4
     if extra == 3:
-        rows = cards[table.widths[cards] == width]
-        second, third = (parse_numbers(table.cells_at(rows, len(keys) + n), "%", "").values for n in (1, 2))
-        newer = not (second > 100).any() and bool(
-            (third > 100).any() or np.isnan(third).all() and not np.isnan(second).all()
-        )
+        second, third = (parse_numbers(table.cells_at(cards, len(keys) + n), "B", "").values for n in (1, 2))
+        newer = bool((second <= 100).any() and not (second > 100).any() and third.any())
     added = ["unused"] * extra
     added[newer] = "gpumemoryuse"
     table.layouts = [[*map(Heading, keys + added)] for _ in table.layouts]

@@ -12,7 +12,10 @@ import pyarrow.compute as pc
 
 from gpuwidget.errors import Error
 from gpuwidget.recording.logs.cells import MISSING, UNITS, Heading, parse_numbers
-from gpuwidget.recording.logs.text import Floats, Integers, Mask, Strings, Text, matches
+from gpuwidget.recording.logs.text import Floats, Integers, Mask, Strings, Text, any_holds, matches
+
+INDEX = r"^(card|gpu ?)?\d{1,9}([.,]0+)?$"
+"""The `Field.pattern` of a device's number."""
 
 _UNIT_SEPARATOR = "\x1f"  # in no log, so it can stand in for a delimiter that quoted cells also hold
 _ENOUGH_ROWS = 8  # to tell from them how many digits a whole number should have
@@ -36,7 +39,8 @@ class Table:
     def __init__(self, text: Text, header: str, *, columns: Sequence[str] = (), spaced: bool = False) -> None:
         """`header` matches header lines, and `columns` stands in for one. `spaced` cells need no delimiter."""
         self.text = text
-        self.header_lines = np.flatnonzero(matches(text.lines, header))
+        self.notes: list[str] = []
+        self.header_lines = text.find(header)
         headers = text.lines.take(self.header_lines).dictionary_encode()
         spellings = headers.dictionary.to_pylist()
         self.delimiter = _find_delimiter(
@@ -51,48 +55,62 @@ class Table:
         offsets = cells.offsets.to_numpy()
         self._cells, self._starts = cells.values, offsets[:-1]
         self.widths: Integers = np.diff(offsets)
-        above = np.searchsorted(self.header_lines, np.arange(len(cells)), side="right") - 1
-        self.layout_of_line: Integers = np.r_[headers.indices.to_numpy(), 0][above]
+        sections = np.diff(self.header_lines, prepend=0, append=len(cells))
+        self.layout_of_line: Integers = np.repeat(np.r_[0, headers.indices.to_numpy()], sections)
         self._eligible = np.ones(len(cells), dtype=bool)
         self._eligible[self.header_lines] = False
         if len(self.header_lines) and len(self.layouts[0]) < 3:
             self._eligible[: self.header_lines[0]] = False  # a title could pass for so short a row
 
-    def cells_at(self, lines: Integers, position: int | Integers) -> Strings:
+    def cells_at(self, lines: Integers, position: int) -> Strings:
         return self._cells.take(self._starts[lines] + position)
 
     def read(self, fields: Sequence[Field]) -> pd.DataFrame:
-        """A row for each line in which every field is readable: its number (`line`), then the targets."""
+        """A row for each line that is a sample: its number (`line`), then the fields' targets."""
         lines = self._fitting_lines()
+        starts, layouts = self._starts[lines], self.layout_of_line[lines]
         columns: dict[str, Any] = {"line": lines}
-        readable, filled = np.ones(len(lines), dtype=bool), np.zeros(len(lines), dtype=bool)
+        filled, named = np.zeros((2, len(lines)), dtype=bool)
+        faults = np.zeros(len(lines), dtype=np.int8)
         for field in fields:
             found = [_locate(field, layout) for layout in self.layouts]
             if max(position for position, _ in found) < 0:
                 continue
-            cells, scales = self._column(lines, found)
+            cells, scales = self._column(starts, layouts, found)
             if field.target in ("time", "date"):
                 columns.setdefault(field.target, pd.arrays.ArrowExtensionArray(cells))
                 continue
             encoded = cells.dictionary_encode()
-            distinct, which = encoded.dictionary, encoded.indices.to_numpy()
+            distinct, which = encoded.dictionary, encoded.indices.to_numpy().astype(np.intp)
             if field.unit is None:
-                values, good = _texts(distinct, which, field.pattern)
-                columns.setdefault(field.target, values)
+                texts, good = _texts(distinct, field.pattern)
+                columns.setdefault(field.target, texts[which])
+                if field.pattern:
+                    named |= _each(good & ~texts.isna(), which)
             else:
                 numbers, good = self._numbers(distinct, which, field.unit, scales)
                 earlier = columns.get(field.target)
                 columns[field.target] = (
                     numbers if earlier is None else np.where(np.isnan(earlier), numbers, earlier)
                 )
-            readable &= good
-            filled |= matches(distinct, r"\S")[which]
-        rows = pd.DataFrame(columns, copy=False)
-        keep = readable & filled
-        if keep.any() and self._ends_in_cut_cell(lines[keep], fields):
+                filled |= _each(pc.binary_length(pc.ascii_trim_whitespace(distinct)).to_numpy() > 0, which)
+            if not good.all():
+                bad = ~good[which]
+                # One odd number is a blemish. An odd name, or a column of odd numbers, shows a misfit.
+                faults[bad] += 1 if field.unit and bad.mean() <= 0.5 else 2
+        keep = (filled & (faults == 0)) | (named & (faults <= 1))
+        if len(keep) and lines[-1] == len(self.widths) - 1 and faults[-1]:
+            keep[-1] = False  # cut within its unit
+        if len(keep) and keep[-1] and self._ends_in_cut_cell(lines[-1000:][keep[-1000:]], fields):
             keep[-1] = False
         if not keep.any():
             raise self._no_rows()
+        if len(blemished := lines[keep & (faults > 0)]):
+            self.notes.append(
+                f"{len(blemished)} cell(s) of the log are not numbers and count as unknown, "
+                f"first on line {blemished[0] + 1}."
+            )
+        rows = pd.DataFrame(columns, copy=False)
         return rows if keep.all() else rows[keep].reset_index(drop=True)
 
     def _fitting_lines(self) -> Integers:
@@ -112,12 +130,15 @@ class Table:
             fits[-1] = False
         return np.flatnonzero(fits)
 
-    def _column(self, lines: Integers, found: list[tuple[int, float]]) -> tuple[Strings, Floats | float]:
+    def _column(
+        self, starts: Integers, layouts: Integers, found: list[tuple[int, float]]
+    ) -> tuple[Strings, Floats | float]:
         """Each line's cell, wherever its own header puts it, and the scale of that header's unit."""
         if len(set(found)) == 1:
-            return self.cells_at(lines, found[0][0]), found[0][1]
-        positions, scales = (np.array(part)[self.layout_of_line[lines]] for part in zip(*found, strict=True))
-        return pc.if_else(positions < 0, "", self.cells_at(lines, np.maximum(positions, 0))), scales
+            position, scale = found[0]
+            return self._cells[position:].take(starts), scale
+        positions, scales = (np.array(part)[layouts] for part in zip(*found, strict=True))
+        return pc.if_else(positions < 0, "", self._cells.take(starts + np.maximum(positions, 0))), scales
 
     def _numbers(
         self, distinct: Strings, which: Integers, unit: str, scales: Floats | float
@@ -134,7 +155,7 @@ class Table:
             values = numbers.values[which] * np.where(
                 np.isnan(numbers.scales[which]), scales, numbers.scales[which]
             )
-        return values, numbers.readable[which]
+        return values, numbers.readable
 
     def _ends_in_cut_cell(self, lines: Integers, fields: Sequence[Field]) -> bool:
         """A last line may only lack its line feed. It is cut if it ends like no other, but as some begin."""
@@ -143,13 +164,16 @@ class Table:
         layout = self.layouts[self.layout_of_line[last]]
         if last != len(self.widths) - 1 or all(_locate(field, layout)[0] != position for field in fields):
             return False
-        alike = lines[self.layout_of_line[lines] == self.layout_of_line[last]][-1000:]
+        alike = lines[self.layout_of_line[lines] == self.layout_of_line[last]]
         *others, shape = (
             re.sub(r"\d", "9", cell.strip()) for cell in self.cells_at(alike, position).to_pylist()
         )
         if shape in others or (len(others) < _ENOUGH_ROWS and all(map(str.isdigit, [*others, shape]))):
             return False
-        return any(other.startswith(shape) for other in others)
+        lost_unit = (
+            shape.endswith("9") and bool(others) and all(re.match(r" *9.*[^9]$", other) for other in others)
+        )
+        return lost_unit or any(other.startswith(shape) for other in others)
 
     def _no_rows(self) -> Error:
         start = self.header_lines[0] + 1 if len(self.header_lines) else 0
@@ -172,6 +196,11 @@ class Table:
         )
 
 
+def _each(verdicts: Mask, which: Integers) -> Mask | bool:
+    """The verdict on each row, from those on the distinct cells."""
+    return True if verdicts.all() else verdicts[which]
+
+
 def _locate(field: Field, layout: list[Heading]) -> tuple[int, float]:
     """The field's position (-1 if absent) and scale. "Memory used (%)" is not the "memory used" in bytes."""
     dimension = UNITS[field.unit][0] if field.unit else None
@@ -183,13 +212,11 @@ def _locate(field: Field, layout: list[Heading]) -> tuple[int, float]:
     return -1, 1.0
 
 
-def _texts(distinct: Strings, which: Integers, pattern: str) -> tuple[pd.Categorical, Mask]:
+def _texts(distinct: Strings, pattern: str) -> tuple["pd.Categorical[str]", Mask]:
     trimmed = pc.utf8_trim_whitespace(distinct)
     missing = matches(trimmed, MISSING) & ~matches(trimmed, r"\w\.\.\.$")
-    codes, names = pd.factorize(np.where(missing, None, trimmed.to_numpy(zero_copy_only=False)))
-    return pd.Categorical.from_codes(codes[which], pd.Index(names)), (missing | matches(trimmed, pattern))[
-        which
-    ]
+    names = pd.Categorical(pd.Series(pc.if_else(missing, None, trimmed).to_pylist(), dtype=object))
+    return names, missing | matches(trimmed, pattern)
 
 
 def _typical_line(text: Text, width: int) -> str:
@@ -210,7 +237,7 @@ def _find_delimiter(line: str, spaced: bool) -> str | None:
 def _split(lines: Strings, delimiter: str | None) -> Any:
     if delimiter is None:
         return pc.ascii_split_whitespace(pc.ascii_trim(lines, ' \t";,'))
-    if not pc.any(pc.match_substring_regex(lines, '"')).as_py():
+    if not any_holds(lines, '"'):
         return pc.split_pattern(lines, delimiter)
     unquote = _unquoter(delimiter)
     return pc.split_pattern(pa.array(map(unquote, lines.to_pylist()), pa.string()), _UNIT_SEPARATOR)

@@ -50,9 +50,11 @@ def place(log: Log, hints: Hints) -> Timeline:
         )
     # The first and the last round may be cut.
     inner = np.bincount(codes[(numbers > 0) & (numbers < count - 1)], minlength=codes.max() + 1)
-    _note_gaps(log, np.count_nonzero((inner < count - 2) & (np.bincount(codes) > 0)))
+    _note_gaps(log, int(np.sum((inner < count - 2) & (np.bincount(codes) > 0))))
     start = float(rows["time"].min()) - interval if "time" in rows else None
-    return Timeline((numbers + 1) * interval, np.full(len(rows), interval), interval, start, estimated)
+    return Timeline(
+        (numbers.astype(float) + 1) * interval, np.full(len(rows), interval), interval, start, estimated
+    )
 
 
 def rows_by_device(codes: Integers) -> list[Integers]:
@@ -65,38 +67,29 @@ def _measured(log: Log, codes: Integers, clock: Floats) -> Timeline | None:
     """None if no device was seen at two different times."""
     first = clock.min()
     times = _undo_clock_change(np.round(clock - first, 6), log)
-    resolution = 1.0 if np.all(clock % 1 == 0) else 0.0
-    steps = np.full(len(times), np.inf)
+    resolution = 1.0 if np.array_equal(clock, np.floor(clock)) else 0.0
     tracks = rows_by_device(codes)
-    for track in tracks:
-        track[:] = track[np.argsort(times[track], kind="stable")]
+    if np.any(times[1:] < times[:-1]):
+        tracks = [track[np.argsort(times[track], kind="stable")] for track in tracks]
     if all(times[track[0]] == times[track[-1]] for track in tracks):
         return None
-    for track in tracks:
-        times[track] = _spread(times[track])
-        steps[track[1:]] = np.diff(times[track])
+    seen = [_spread(times[track]) for track in tracks]
+    steps = [np.diff(moments) for moments in seen]
 
-    known = steps[np.isfinite(steps)]
+    typical = np.concatenate([own[:: len(own) // 5000 + 1] for own in steps])
     # Filtering only lengthens steps, so the short ones show the true pace.
-    interval = (
-        round(float(np.median(known[known <= _LATE * np.quantile(known, 0.25) + resolution])), 6) or 1e-6
-    )
+    typical = typical[typical <= _LATE * np.quantile(typical, 0.25) + resolution]
+    interval = max(round(float(np.median(typical)), 6), 1e-6)
     longest = _LATE * interval + resolution
-    earliest, latest = times.min(), times.max()
-    _note_gaps(
-        log,
-        sum(
-            max(
-                times[track[0]] - earliest,
-                latest - times[track[-1]] - interval,
-                *np.sort(steps[track[1:]])[-1:],
-            )
-            > longest
-            for track in tracks
-        ),
-    )
-    dt = np.where(steps <= longest, steps, interval)
-    return Timeline(times - earliest + interval, dt, interval, first + earliest - interval)
+    earliest, latest = min(moments[0] for moments in seen), max(moments[-1] for moments in seen)
+    dt, with_gaps = np.empty(len(times)), 0
+    for track, moments, own in zip(tracks, seen, steps, strict=True):
+        times[track] = moments
+        dt[track] = np.r_[interval, np.where(own <= longest, own, interval)]
+        # A device may miss the last round just because the log was cut there.
+        with_gaps += max(moments[0] - earliest, own.max(initial=0), latest - moments[-1] - interval) > longest
+    _note_gaps(log, with_gaps)
+    return Timeline(times + (interval - earliest), dt, interval, first + earliest - interval)
 
 
 def _undo_clock_change(times: Floats, log: Log) -> Floats:

@@ -4,7 +4,7 @@ import pandas as pd
 
 from gpuwidget.recording.logs.hints import Hints
 from gpuwidget.recording.logs.log import WRAPPER_FIELDS, Log, tabular_log
-from gpuwidget.recording.logs.table import Field, Table
+from gpuwidget.recording.logs.table import INDEX, Field, Table
 from gpuwidget.recording.logs.text import Text
 
 _MEASURE = r"(gpu [a-z ]+\(|all gpu engines|engine[a-z\d ]*\(%\))"
@@ -12,7 +12,7 @@ HEADER = rf"\bdevice ?id\b.*{_MEASURE}|{_MEASURE}.*\bdevice ?id\b"
 
 _FIELDS = (
     *WRAPPER_FIELDS,
-    Field("index", "deviceid", pattern=r"^\d+$"),
+    Field("index", "deviceid", pattern=INDEX),
     Field("tile", "tileid"),
     Field("gpu_util", "gpuutilization averageutilizationofallgpuengines", "%"),
     Field("mem_util", "gpumemorybandwidthutilization", "%"),  # "GPU Memory Utilization" is fullness
