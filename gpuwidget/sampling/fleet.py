@@ -94,7 +94,7 @@ class Fleet:
         """Samplers also end when their job does, which is no trouble, so ask about the job first."""
         for node in self._nodes.values():
             if node.unreported and self._launcher.outlived(node.lost_at):
-                node.report()
+                node.report(self._launcher.obstacle(node.name))
         if all(node.start_at == math.inf and not node.unreported for node in self._nodes.values()):
             raise OverError(None, interrupted=True)
 

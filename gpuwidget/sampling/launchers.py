@@ -67,6 +67,10 @@ class Launcher:
         """Whether what we watch is known to have gone on after that moment."""
         return True
 
+    def obstacle(self, node: str) -> str | None:
+        """Why no sampler may be started on this node again."""
+        return None
+
     def explain_link(self, status: int, last_words: str) -> Trouble:
         """Why the command itself ended."""
         return self.explain_exit(128 - status if status < 0 else status, last_words)
@@ -85,7 +89,10 @@ class RemoteLauncher(Launcher):
 
     def __init__(self, options: dict[str, Any]) -> None:
         super().__init__(options)
-        self._python = shlex.split(os.environ.get(REMOTE_PYTHON, ""))
+        try:
+            self._python = shlex.split(os.environ.get(REMOTE_PYTHON, ""))
+        except ValueError:  # a lone quote is part of a path
+            self._python = [os.environ[REMOTE_PYTHON]]
 
     def _sampler(self, node: str, **settings: Any) -> list[str]:
         """The command for a node. With an empty `node`, each goes by the name that Slurm gives it."""

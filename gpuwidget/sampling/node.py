@@ -142,10 +142,12 @@ class Node:
             return None
         return {key: (c.safe_calls, c.until - now) for key, c in self._culprits.items() if c.until > now}
 
-    def report(self) -> None:
+    def report(self, obstacle: str | None) -> None:
         assert self.unreported
         trouble, self.unreported = self.unreported, None
         message = trouble.message if trouble.lasting else f"{trouble.message} It is being restarted."
+        if obstacle:
+            message, self.start_at = obstacle, math.inf
         self.settled |= not trouble.crash or self._crashes > CRASHES_TO_BLAME
         self.notify(message)
         while self._devices:

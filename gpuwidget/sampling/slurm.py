@@ -52,6 +52,7 @@ class SlurmLauncher(RemoteLauncher):
         self.environment = _step_environment()
         self._job: str = os.environ["SLURM_JOB_ID"] if options["job"] == "current" else options["job"]
         self._gpus: dict[str, int] = {}
+        self._departed: set[str] = set()
         self._over: OverError | None = None
         self._live_at = 0.0
         self._steps = 0
@@ -104,14 +105,17 @@ class SlurmLauncher(RemoteLauncher):
     def outlived(self, moment: float) -> bool:
         if self._over:
             raise self._over
-        if self._steps >= MOST_STEPS:
-            raise OverError(
-                f"Samplers were started {MOST_STEPS} times, so sampling has stopped.", interrupted=True
-            )
         if self._live_at < moment and not self._asking.is_alive():
             self._asking = threading.Thread(target=self._ask_state, daemon=True)
             self._asking.start()
         return self._live_at >= moment
+
+    def obstacle(self, node: str) -> str | None:
+        if node in self._departed:
+            return "The node has left the job."
+        if self._steps >= MOST_STEPS:
+            return f"The sampler has ended, and is not restarted, since we have used {MOST_STEPS} of the job's steps."
+        return None
 
     def _ask_state(self) -> None:
         asked_at = time.monotonic()
@@ -134,6 +138,8 @@ class SlurmLauncher(RemoteLauncher):
     def _state(self) -> str | None:
         try:
             job = scontrol.show_job(self._job)
+            if job and job.state == "RUNNING":
+                self._departed = self._gpus.keys() - scontrol.gpus_by_node(job)
         except Error:
             return "RUNNING"  # jobs run on while the controller is away
         return job.state if job else None

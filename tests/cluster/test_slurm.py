@@ -165,6 +165,21 @@ def test_a_frozen_sampler_is_replaced_and_never_heard_again(slurm, driver, path)
     assert gaps(on_node(run, "n3").drop_duplicates("elapsed")).min() > -0.05
 
 
+def test_a_node_that_drops_out_is_named_and_the_others_go_on(slurm, driver, path):
+    job = slurm.start("--nodes=3", "--gpus-per-node=2", "--no-kill", body="sleep 600")
+    try:
+        with gw.record(path, job=job, interval=0.2) as recorder:
+            slurm.run("scontrol", "update", "nodename=n3", "state=down", "reason=test")
+            samplers_of(driver)["n3"][0].kill()
+            wait_for(lambda: "n3: The node has left the job." in messages(recorder.recording))
+            wait_for_samples(recorder, ["n1", "n2"])
+        wait_until_we_have_left(slurm, driver)
+    finally:
+        slurm.clear()
+        slurm.run("scontrol", "update", "nodename=n3", "state=resume")
+    assert {message[:3] for message in messages(gw.load(path))} == {"n3:"}
+
+
 @pytest.mark.parametrize("victim", ["kernel", "supervisor"])
 def test_no_step_remains_when_we_are_killed(slurm, driver, path, victim):
     job = slurm.start()

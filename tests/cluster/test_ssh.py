@@ -12,9 +12,31 @@ from pathlib import Path
 import pytest
 
 import gpuwidget as gw
-from tests.cluster.servers import NODES, needs_namespace
+from tests.cluster.servers import NODES, needs_namespace, start_sshd
 from tests.helpers import cli, record_briefly, wait_for
+from tests.recording.programs import program, wait_for_pause
 from tests.sampling.processes import gaps, messages, on_node, samplers_of, supervisor_of, wait_for_samples
+from tests.standin.driver import Driver
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cut_off(driver_library, tmp_path_factory):
+    """A sampler whose supervisor has gone silent. It waits half a minute, so this runs beside the other tests."""
+    folder = tmp_path_factory.mktemp("cut_off")
+    driver, path = Driver(driver_library, folder / "nvml"), folder / "run.parquet"
+    driver.gpu()
+    with start_sshd() as sshd:
+        environment = os.environ | {"PATH": sshd.configure(driver.environment)}
+        with program("gw.record(path, hosts='n1', interval=0.5); pause()", path, env=environment) as kernel:
+            wait_for_pause(kernel)
+            wait_for(lambda: len(gw.load(path).samples))
+            supervisor = supervisor_of(kernel.pid)
+            supervisor.suspend()
+            try:
+                assert samplers_of(driver)
+                yield driver, supervisor, path
+            finally:
+                supervisor.resume()
 
 
 def test_hosts_that_call_themselves_the_same_stay_apart(sshd, driver, path):
@@ -134,14 +156,9 @@ def test_a_link_that_goes_silent_is_given_up_and_made_again(sshd, driver, path):
     assert longest["n1"] < 5 < longest["n2"]
 
 
-def test_a_sampler_that_hears_nothing_leaves_the_node(sshd, driver, path):
-    with gw.record(path, hosts="n1", interval=0.5) as recorder:
-        supervisor = supervisor_of()
-        supervisor.suspend()
-        try:
-            assert samplers_of(driver)
-            wait_for(lambda: not samplers_of(driver), 60)
-        finally:
-            supervisor.resume()
-        wait_for(lambda: messages(recorder.recording))
-        wait_for_samples(recorder, ["n1"])
+def test_a_sampler_that_hears_nothing_leaves_the_node_and_is_started_again(cut_off):
+    driver, supervisor, path = cut_off
+    wait_for(lambda: not samplers_of(driver), 60)
+    supervisor.resume()
+    wait_for(lambda: samplers_of(driver) and gaps(gw.load(path).samples).max() > 0.4)
+    assert [message[:4] for message in messages(gw.load(path))] == ["n1: "]

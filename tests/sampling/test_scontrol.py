@@ -1,0 +1,44 @@
+"""What the Slurm of the cluster tests cannot show: other shapes of output, an old version, and no Slurm at all."""
+
+import pytest
+
+import gpuwidget as gw
+from gpuwidget.sampling.scontrol import Job, parse_job
+from tests.cluster.servers import script
+
+
+@pytest.mark.parametrize(
+    ("gres", "count"),
+    [
+        ("gpu:2(IDX:0-1)", 2),
+        ("gpu:mi250:8(IDX:0-7)", 8),
+        ("gpu:a100_1g.5gb:2(IDX:3,5),gpu:a100:1(IDX:0),nic:1(IDX:0)", 3),
+        ("gpu_mem:40,nvme(CNT:100)", 0),
+        ("", 0),
+    ],
+)
+def test_gpus_are_counted_from_the_allocation(gres, count):
+    text = f"JobId=7 JobName=x\n   JobState=RUNNING Reason=None\n     Nodes=n[1-2] CPU_IDs=0-3 Mem=10 GRES={gres}\n"
+    assert parse_job(text, "7") == Job("7", "RUNNING", [("n[1-2]", count)])
+
+
+def test_of_an_arrays_records_the_one_with_that_number_counts():
+    text = "JobId=8 ArrayJobId=7 JobName=a JobState=X\n   JobState=COMPLETED\n\n"
+    text += "JobId=7 ArrayJobId=7\n   JobState=RUNNING\n"
+    assert [parse_job(text, wanted)[:2] for wanted in ("7", "8")] == [("7", "RUNNING"), ("8", "COMPLETED")]
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "cause"),
+    [
+        (None, "Cannot run Slurm's scontrol"),
+        ("echo slurm 21.08.8", "In Slurm 21.08 a step cannot share GPUs"),
+        ("echo Unable to contact slurm controller >&2; exit 1", "could not be asked .Unable to contact"),
+    ],
+)
+def test_an_unusable_slurm_is_a_clear_error(tmp_path, path, monkeypatch, behaviour, cause):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    if behaviour:
+        script(tmp_path / "scontrol", behaviour)
+    with pytest.raises(gw.Error, match=cause):
+        gw.record(path, job=7)
