@@ -3,8 +3,9 @@
 import itertools
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from gpuwidget.errors import Error, tell
 
@@ -37,14 +38,46 @@ def writing(path: Path) -> Iterator[None]:
 
 def move_aside(path: Path, *, with_journal: bool) -> None:
     """Rename what is at `path` to the first free `NAME.N.SUFFIX`, and say so."""
-    if not path.exists() and not (with_journal and journal_path(path).exists()):
+    if not path.exists() and not (with_journal and os.path.lexists(journal_path(path))):
         return
-    names = (path.with_name(f"{path.stem}.{number}{path.suffix}") for number in itertools.count(1))
-    aside = next(name for name in names if not name.exists() and not journal_path(name).exists())
-    for old, new in [(path, aside), (journal_path(path), journal_path(aside))][: 1 + with_journal]:
-        if old.exists():
-            old.rename(new)
-    tell(f"{path.name} already existed; the older one is now {aside.name}.")
+    aside = _claim_free_name(path)
+    moved = _rename(path, aside)
+    if with_journal and _rename(journal_path(path), journal_path(aside)):
+        moved = True
+    else:
+        journal_path(aside).unlink()
+    if moved:
+        tell(f"{path.name} already existed; the older one is now {aside.name}.")
+
+
+def _claim_free_name(path: Path) -> Path:
+    """All the ranks of a job may get here at once, so an empty journal reserves the name."""
+    numbers = itertools.count(1)
+    while True:
+        name = path.with_name(f"{path.stem}.{next(numbers)}{path.suffix}")
+        if name.exists():
+            continue
+        with suppress(FileExistsError):
+            journal_path(name).touch(exist_ok=False)
+            if not name.exists():
+                return name
+            journal_path(name).unlink()
+
+
+def _rename(old: Path, new: Path) -> bool:
+    with suppress(FileNotFoundError):
+        old.rename(new)
+        return True
+    return False
+
+
+def create_journal(path: Path) -> BinaryIO:
+    """A new journal that is ours alone. One that is in the way, live or left behind, is moved aside."""
+    with writing(path):
+        while True:
+            with suppress(FileExistsError):
+                return journal_path(path).open("x+b", buffering=0)
+            move_aside(path, with_journal=True)
 
 
 def chunks(descriptor: int, size: int = 16 << 20) -> Iterator[bytes]:

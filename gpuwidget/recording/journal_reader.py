@@ -51,9 +51,15 @@ def parse_rows(lines: Sequence[bytes], subject: str, columns: Sequence[str]) -> 
 def read_journal(chunks: Iterable[bytes], name: str) -> Recording:
     reader = _Reader(name)
     lines = protocol.LineBuffer()
-    for chunk in chunks:
-        reader.take(lines.feed(chunk))
-    return reader.finish()
+    try:
+        for chunk in chunks:
+            reader.take(lines.feed(chunk))
+        return reader.finish()
+    except (ValueError, TypeError, KeyError, OverflowError) as error:  # well-formed lines that hold nonsense
+        detail = " ".join(str(error).split())[:120]
+        raise Error(
+            f"{name} is damaged ({detail}). It is plain text: remove the bad line from a copy."
+        ) from error
 
 
 class _Reader:

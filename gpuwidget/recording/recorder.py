@@ -83,10 +83,7 @@ class Recorder:
         self._sealed: Recording | None = None
         self._started = self._halting = self.stopped = False
         self._sealing = threading.RLock()
-        with files.writing(self.path):
-            if files.journal_path(self.path).exists():
-                files.move_aside(self.path, with_journal=True)
-            self._journal = files.journal_path(self.path).open("x+b", buffering=0)
+        self._journal = files.create_journal(self.path)
         self._session = Session(options, self._journal.fileno(), live=False)
         try:
             self._session.send("info", **info, command=list(command) if command and text else None)

@@ -4,8 +4,9 @@ import hashlib
 import itertools
 import sys
 import time
+import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -124,8 +125,13 @@ class _Cells:
         self._shell = shell
         shell.events.register("pre_run_cell", self._before)
         shell.events.register("post_run_cell", self._after)
-        with suppress(AttributeError, IndexError):  # we are inside a cell that began unseen
-            self._start(shell.history_manager.input_hist_raw[-1])
+        # We are usually inside a cell that began unseen, but not in a button's callback or a thread.
+        frames = [
+            frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "run_cell_async"
+        ]
+        if sources := [frame.f_locals["raw_cell"] for frame in frames if "raw_cell" in frame.f_locals]:
+            self._depth = len(sources) - 1
+            self._start(sources[-1])
 
     def _before(self, info: Any) -> None:
         if self.running:

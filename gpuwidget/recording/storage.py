@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gpuwidget.errors import Error
@@ -91,8 +92,12 @@ def _write(recording: Recording, file: Any) -> None:
 
 def read_parquet(path: Path) -> Recording:
     try:
+        metadata = _read_metadata(path)
         with pq.ParquetFile(path, read_dictionary=["device", "row"], page_checksum_verification=True) as file:
-            return _read(file, path)
+            samples, host, processes = (_read_series(file, row) for row in _SERIES)
+        facts = {name: metadata[name] for name in (*_FACTS, "metrics", "spans", "events")}
+        facts["notes"] = tuple(facts["notes"])
+        return Recording.build(samples, metadata["devices"], host=host, processes=processes, **facts)
     except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
         detail = " ".join(str(error).split())[:120]
         raise Error(
@@ -100,33 +105,32 @@ def read_parquet(path: Path) -> Recording:
         ) from error
 
 
-def _read(file: pq.ParquetFile, path: Path) -> Recording:
-    stored = (file.metadata.metadata or {}).get(_KEY)
+def _read_metadata(path: Path) -> dict[str, Any]:
+    stored = (pq.read_metadata(path).metadata or {}).get(_KEY)
     if stored is None:
         raise Error(
             f"{path} is a Parquet file but not a gpuwidget recording; open it with pandas.read_parquet."
         )
-    metadata = json.loads(stored)
+    metadata: dict[str, Any] = json.loads(stored)
     if metadata["format_version"] > FORMAT_VERSION:
         raise Error(
             f"{path} was written by a newer gpuwidget (format version {metadata['format_version']}); "
             "upgrade to read it."
         )
-    samples, host, processes = (_read_series(file, row) for row in _SERIES)
-    facts = {name: metadata[name] for name in (*_FACTS, "metrics", "spans", "events")}
-    facts["notes"] = tuple(facts["notes"])
-    return Recording.build(samples, metadata["devices"], host=host, processes=processes, **facts)
+    return metadata
 
 
 def _read_series(file: pq.ParquetFile, row: str) -> pd.DataFrame:
-    """Each row group holds one kind of row."""
+    """Each of our row groups holds one kind of row, but another tool that rewrites the file may mix them."""
     column = file.schema_arrow.get_field_index("row")
-    groups = [
-        g
-        for g in range(file.num_row_groups)
-        if file.metadata.row_group(g).column(column).statistics.min == row
+    ranges = [
+        file.metadata.row_group(group).column(column).statistics for group in range(file.num_row_groups)
     ]
+    groups = [group for group, kinds in enumerate(ranges) if not kinds or kinds.min <= row <= kinds.max]
     names = {stored: name for name, stored in _STORED_AS[row].items() if stored in file.schema_arrow.names}
-    table = file.read_row_groups(groups, columns=list(names)).rename_columns(list(names.values()))
-    frame: pd.DataFrame = table.to_pandas()
+    table = file.read_row_groups(groups, columns=[*names, "row"])
+    wanted = pc.equal(table["row"], row)
+    if not pc.all(wanted).as_py():
+        table = table.filter(wanted)
+    frame: pd.DataFrame = table.select(list(names)).rename_columns(list(names.values())).to_pandas()
     return frame

@@ -1,0 +1,187 @@
+"""`gpuwidget record`, as a process."""
+
+import os
+import pty
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+import gpuwidget as gw
+from tests.helpers import cli, wait_for
+from tests.sampling.processes import samplers_of
+
+RECORD = [sys.executable, "-m", "gpuwidget", "record"]
+COUNTS_SIGNALS = """
+import signal, sys, time
+seen = []
+signal.signal(int(sys.argv[1]), lambda *_: seen.append(1))
+print("ready", flush=True)
+while not seen:
+    time.sleep(0.01)
+time.sleep(0.5)
+sys.exit(40 + len(seen))
+"""
+
+
+@pytest.fixture(autouse=True)
+def gpu(driver):
+    return driver.gpu()
+
+
+@contextmanager
+def recording(path, *arguments, through=(), **keywords):
+    command = [*through, *RECORD, "-o", path, *map(str, arguments)]
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | keywords
+    # A test run in the background would hand down an ignored SIGINT.
+    with subprocess.Popen(
+        ["env", "--default-signal", *command], start_new_session=True, **streams
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_streams_pass_through_and_the_summary_goes_to_stderr(path):
+    data = bytes(range(256)) * 1000
+    with recording(path, "--", "sh", "-c", "cat; echo complaint >&2; sleep 0.3") as process:
+        output, errors = process.communicate(data)
+    assert (output, process.returncode) == (data, 0)
+    assert errors.startswith(b"complaint\n")
+    assert b"82" in errors
+    assert errors.endswith(f"gpuwidget: Saved {path}\n".encode())
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_the_command_keeps_its_options_environment_and_descriptors(path, tmp_path):
+    with (tmp_path / "extra").open("w") as extra:
+        shell = f'echo "$0 $1 [$GPUWIDGET_MONITOR]" > /dev/fd/{extra.fileno()}'
+        cli("record", "-o", path, "sh", "-c", shell, "--help", "a b", pass_fds=[extra.fileno()])
+    assert (tmp_path / "extra").read_text() == "--help a b []\n"
+
+
+@pytest.mark.parametrize(
+    ("shell", "status", "interrupted"),
+    [("exit 7", 7, False), ("kill -SEGV $$", 139, False), ("kill -KILL $$", 137, True)],
+)
+def test_the_exit_status_is_the_commands(path, shell, status, interrupted):
+    assert cli("record", "-o", path, "--", "sh", "-c", f"ulimit -c 0; {shell}").returncode == status
+    assert gw.load(path).interrupted == interrupted
+
+
+def test_a_command_that_cannot_run_gives_a_shells_status(path, tmp_path):
+    for command, status in [(tmp_path / "missing", 127), (tmp_path, 126)]:
+        done = cli("record", "-o", path, "--", command)
+        assert done.returncode == status
+        assert done.stderr.splitlines()[-1].startswith(f"gpuwidget: Cannot run {command}: ")
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1"])
+def test_a_signal_reaches_the_command_once(path, name):
+    number = signal.Signals[name]
+    with recording(path, "--", sys.executable, "-c", COUNTS_SIGNALS, int(number)) as process:
+        process.stdout.readline()
+        process.send_signal(number)
+        assert process.wait(60) == 41
+    assert path.exists()
+    assert gw.load(path).interrupted == (name in ("SIGTERM", "SIGHUP"))
+
+
+def test_ctrl_c_on_a_terminal_reaches_the_command_once(path):
+    ours, theirs = pty.openpty()
+    command = ["--", sys.executable, "-c", COUNTS_SIGNALS, int(signal.SIGINT)]
+    adopt_terminal = ["sh", "-c", f'exec "$@" < {os.ttyname(theirs)}', "sh"]
+    with recording(path, *command, through=adopt_terminal) as process, os.fdopen(ours, "wb", 0) as keyboard:
+        process.stdout.readline()
+        keyboard.write(b"\x03")
+        assert process.wait(60) == 41
+    os.close(theirs)
+    assert path.exists()
+
+
+def test_under_nohup_the_command_ignores_hangups_too(path):
+    shell = "kill -HUP $$ $PPID; sleep 0.2; echo alive"
+    with recording(path, "--", "sh", "-c", shell, through=["nohup"]) as process:
+        assert process.communicate()[0] == b"alive\n"
+    assert not gw.load(path).interrupted
+
+
+def test_duration_records_without_a_command(path):
+    done = cli("record", "-o", path, "--duration", 1, "--interval", 0.1, "--label", "idle", "--tag", "a=b=c")
+    run = gw.load(path)
+    assert (done.returncode, done.stdout) == (0, "")
+    assert (run.label, run.tags, run.interrupted) == ("idle", {"a": "b=c"}, False)
+    assert 1 <= run.duration < 5
+
+
+def test_duration_ends_the_recording_but_not_the_command(driver, path):
+    with recording(path, "--duration", 0.5, "--", "sh", "-c", "read line; exit 5") as process:
+        wait_for(lambda: path.exists() and not samplers_of(driver))
+        process.communicate(b"\n")
+    assert process.returncode == 5
+    assert gw.load(path).duration >= 0.5
+
+
+def test_without_command_or_duration_it_records_until_interrupted(path):
+    with recording(path) as process:
+        wait_for(lambda: any(path.parent.iterdir()) and b"\ns," in next(path.parent.iterdir()).read_bytes())
+        wait_for(lambda: gw.load(path).duration > 1)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 0
+    assert not gw.load(path).interrupted
+
+
+def test_the_command_line_is_stored_unless_declined_and_the_environment_never(path, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", "from-the-environment")
+    journal = ["sh", "-c", 'sleep 0.5; cat "$0.journal"', str(path), "from-the-command"]
+    stored = cli("record", "-o", path, "--", *journal).stdout
+    assert gw.load(path).info["command"] == journal
+    assert ("from-the-command" in stored, "from-the-environment" in stored) == (True, False)
+    stored = cli("record", "-o", path, "--no-text", "--", *journal).stdout
+    assert gw.load(path).info["command"] is None
+    assert ('"event":"info"' in stored, "from-the" in stored) == (True, False)
+
+
+def test_without_a_gpu_a_command_still_runs_but_a_bare_recording_fails(driver, path):
+    driver.clear()
+    done = cli("record", "-o", path, "--duration", 1)
+    assert (done.returncode, done.stderr.count("\n"), path.exists()) == (1, 1, False)
+    done = cli("record", "-o", path, "--", "echo", "trained")
+    assert (done.returncode, done.stdout) == (0, "trained\n")
+    assert "The command runs all the same." in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--tag", "plain"], "KEY=VALUE"),
+        (["--interval", "0.001"], "interval must be"),
+        (["--job", "1; true"], "job must be a Slurm job id"),
+        (["--job", "current"], "only inside a Slurm job"),
+        (["--job", "1", "--hosts", "a"], "give only one"),
+        (["-o", "missing/run.parquet"], "folder does not exist"),
+    ],
+)
+def test_a_mistake_is_one_line_and_the_command_does_not_run(tmp_path, path, monkeypatch, arguments, cause):
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+    done = cli("record", "-o", path, *arguments, "--", "touch", "ran", cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert cause in done.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_it_imports_no_widget_library_and_nothing_heavy_until_the_end(path, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    errors = cli("record", "-o", path, "--", "sh", "-c", "echo COMMAND >&2").stderr
+
+    def imported(text):
+        return {
+            line.rpartition("|")[2].strip() for line in text.splitlines() if line.startswith("import time")
+        }
+
+    assert not imported(errors.partition("COMMAND")[0]) & {"numpy", "pandas", "pyarrow", "pynvml"}
+    assert "pandas" in imported(errors)
+    assert not imported(errors) & {"ipywidgets", "bqplot", "anywidget", "traitlets", "IPython"}
