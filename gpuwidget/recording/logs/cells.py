@@ -92,7 +92,7 @@ def parse_numbers(cells: Strings, dimension: str, group_marks: str) -> Numbers:
     if dimension == "%":
         readable &= (values >= 0) & (values < _HIGHEST_PERCENT)
     values = np.where(readable, values, np.nan)
-    readable[~readable] = matches(cells.filter(~readable), MISSING)
+    readable[~readable] = matches(cells.take(np.flatnonzero(~readable)), MISSING)
     return Numbers(values, np.array([scale for _, scale in known])[which], readable)
 
 

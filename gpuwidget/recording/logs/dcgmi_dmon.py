@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuwidget.devices import Device
@@ -69,7 +70,7 @@ def read(text: Text, hints: Hints) -> Log:
 
 def _with_blanks_marked(text: Text) -> Text:
     """DCGM 4 prints only spaces for a field that it did not get. Its cells start where their headings do."""
-    header = text.lines.filter(matches(text.lines, HEADER))[:1].to_pylist()
+    header = text.lines.take(text.find(HEADER)[:1]).to_pylist()
     if not header or not re.fullmatch(r"(?i)#entity {2}[\w ]+", header[0]):
         return text
     starts = [word.start() for word in re.finditer(r"\S+", header[0])][1:]
@@ -84,8 +85,8 @@ def _with_blanks_marked(text: Text) -> Text:
         ]
         return " ".join([line[: starts[0]], *cells])
 
-    marked = list(map(mark, text.lines.filter(short).to_pylist()))
-    return replace(text, lines=pc.replace_with_mask(text.lines, short, marked))
+    marked = list(map(mark, text.lines.filter(pa.array(short)).to_pylist()))
+    return replace(text, lines=pc.replace_with_mask(text.lines, pa.array(short), pa.array(marked)))
 
 
 def _find_boards(log: Log) -> None:

@@ -73,7 +73,7 @@ UNDER_MIG = "nvidia-smi gives no utilization in MIG mode; log with dcgmi dmon, o
 
 
 def read(text: Text, hints: Hints) -> Log:
-    own_header = len(text.find(HEADER)) > 0
+    own_header = matches(text.lines[:100], HEADER).any() or len(text.find(HEADER)) > 0
     columns = () if own_header else _query(hints.columns or _echoed_query(text))
     renamed = not own_header and not columns
     if renamed and not len(text.find(_ANY_HEADER)):
@@ -103,7 +103,7 @@ def read(text: Text, hints: Hints) -> Log:
 
 
 def _echoed_query(text: Text) -> str:
-    commands = text.lines.filter(matches(text.lines, _HEADLESS_COMMAND))
+    commands = text.lines.take(np.flatnonzero(matches(text.lines, _HEADLESS_COMMAND)))
     return str(commands[0].as_py()) if len(commands) else ""
 
 
