@@ -34,7 +34,7 @@ def parse_rows(lines: Sequence[bytes], subject: str, columns: Sequence[str]) -> 
     types |= dict.fromkeys(columns, pa.float64())
     try:
         table = pyarrow.csv.read_csv(
-            io.BytesIO(b"\n".join([*lines, b""])),
+            io.BytesIO(b"\n".join([*filter(bytes.isascii, lines), b""])),
             pyarrow.csv.ReadOptions(column_names=list(types), use_threads=False),
             pyarrow.csv.ParseOptions(quote_char=False, invalid_row_handler=lambda row: "skip"),
             pyarrow.csv.ConvertOptions(column_types=types),

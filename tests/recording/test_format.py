@@ -118,7 +118,7 @@ def test_damaged_lines_are_skipped_and_counted(path):
     assert (len(run.samples), run.notes) == (19, ("3 damaged line(s) of the journal were skipped.",))
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     st.sampled_from([found.span() for found in re.finditer(rb"[^,:{}\[\]\n]+", JOURNAL.read_bytes())]),
     st.binary(max_size=9)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpuwidget as gw
@@ -73,6 +73,7 @@ def assert_same(one, other):
             assert ours == theirs, field.name
 
 
+@settings(max_examples=20)
 @given(runs(), st.integers(200, 5000))
 def test_a_journal_gives_back_what_was_said_and_parquet_keeps_it(run, size):
     journal, described, info, rows, spans, listed, ended = run

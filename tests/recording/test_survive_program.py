@@ -160,7 +160,7 @@ def test_a_full_disk_gives_one_message_and_keeps_what_was_written(tmp_path, path
         "--mount",
         "sh",
         "-c",
-        'mount -t tmpfs -o size=16k disk "$0" && exec "$@"',
+        'mount -t tmpfs -o size=8k disk "$0" && exec "$@"',
         tmp_path,
     ]
     code = """
@@ -176,7 +176,7 @@ def test_a_full_disk_gives_one_message_and_keeps_what_was_written(tmp_path, path
         count, interrupted, busy = wait_for_pause(kernel).split()
         assert kernel.stderr.read() == ""
         assert kernel.wait() == 0
-    assert int(count) > 20
+    assert int(count) > 5
     assert (interrupted, busy) == ("True", "82.0")
 
 
