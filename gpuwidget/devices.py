@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+SHARED_MEMORY = " (shared memory)"
+"""Ends the name of a GPU that is integrated with the CPU."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Device:
@@ -49,6 +52,10 @@ class Process(NamedTuple):
     memory: int | None
     mine: bool | None
     """None when it cannot be known, as in a container that is given the host's pids."""
+
+
+def is_integrated(name: str | None) -> bool:
+    return (name or "").endswith(SHARED_MEMORY)
 
 
 def node_of(device_id: str) -> str:

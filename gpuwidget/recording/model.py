@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gpuwidget.devices import Device
+from gpuwidget.devices import Device, is_integrated
 from gpuwidget.metrics import METRICS
 from gpuwidget.recording import schema
 from gpuwidget.units import quantity
@@ -91,7 +91,11 @@ class Recording:
     def working_devices(self) -> pd.DataFrame:
         """The devices that the run computed on: mine if any are, and never a board beside its own slices."""
         units = self.devices[~self.devices.index.isin(self.devices["parent"].dropna())]
-        return units[units["mine"]] if units["mine"].any() else units
+        units = units[units["mine"]] if units["mine"].any() else units
+        # A workstation's integrated GPU is there for the display, unless the run is seen to use it.
+        used = self.processes.loc[self.processes["mine"].fillna(False), "device"]
+        bystanders = units["name"].map(is_integrated).astype(bool) & ~units.index.isin(used)
+        return units if bystanders.all() else units[~bystanders]
 
     def during(self, span: SpanChoice) -> "Recording":
         """The part inside a named span or a cell. Spans of one name are joined end to end."""

@@ -119,7 +119,7 @@ class Ledger:
         """A message for each entry of the `devices` option that names no device."""
         chosen = [state.device for state in self.devices.values() if state.chosen]
         return [
-            'No GPU here is visible to this program; check CUDA_VISIBLE_DEVICES, or pass devices="all".'
+            'No GPU here is visible to this program; check CUDA_VISIBLE_DEVICES or its like, or pass devices="all".'
             if entry in ("mine", "all")
             else f"No device matches {entry!r}; `gpuwidget devices` lists the ordinals and UUIDs."
             for entry, found in self._unmatched.items()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpuwidget.analysis.findings import find
+from gpuwidget.analysis.findings import digest, find
 from gpuwidget.analysis.forecast import recommendation
 from gpuwidget.ui.scene import Scene
 
@@ -23,18 +23,16 @@ def diagnose(scene: Scene, *, local: bool) -> dict[str, Any] | None:
         start = max(end - WINDOW_SECONDS, cell.start if cell else 0, scene.history.merged_until)
         if cell and end - start < SHORTEST_CELL:
             return None
-        recording = scene.recording_of(scene.history.raw, start, end)
+        recording = scene.recording_of(scene.history.raw, start, end, unfinished=end == scene.now)
         subject = f"Cell [{cell.execution_count}]" if cell else ""
     # A GPU at rest between cells is no fault, and the device's view says what is not measurable.
     left_out = ("not-measurable", "idle", "low-utilization") if local and not cell else ("not-measurable",)
     findings = [finding for finding in find(recording) if finding.code not in left_out]
-    shown = {finding.code: finding for finding in reversed(findings)}
     return {
         "subject": subject,
         "findings": [
             {"headline": finding.headline, "evidence": finding.evidence, "advice": finding.advice}
-            for finding in findings
-            if shown[finding.code] is finding
+            for finding in digest(findings)
         ],
         "flagged": {
             finding.device: finding.code for finding in findings if finding.code in ("straggler", "idle")

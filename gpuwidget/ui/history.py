@@ -23,6 +23,8 @@ _NO_MERGED = np.empty((0, VALUES + 3 * COUNT))
 
 
 def rows_from_lines(lines: Sequence[bytes], columns: Sequence[str], numbers: Mapping[str, int]) -> Rows:
+    if not lines:
+        return _NO_RAW
     table = parse_rows(lines, "device", columns)
     rows = np.full((len(table), VALUES + COUNT), np.nan)
     rows[:, DEVICE] = [numbers.get(device, -1) for device in table["device"].to_pylist()]

@@ -26,6 +26,7 @@ class _Chore:
     def __init__(self, work: Callable[[], None], first: float, period: float) -> None:
         self._work, self._period = work, period
         self._due = time.monotonic() + first
+        self._pause = first
         self._affordable = 0.0
         self._warm = False
 
@@ -34,7 +35,8 @@ class _Chore:
 
     def run(self, *, force: bool = False) -> None:
         if force or time.monotonic() >= self._due:
-            self._due = time.monotonic() + self._period  # also if the work fails
+            self._pause = min(self._period, 2 * self._pause)
+            self._due = time.monotonic() + self._pause  # also if the work fails
             spent = -time.thread_time()
             self._work()
             spent = (spent + time.thread_time()) * self._warm  # the first run pays for imports
@@ -70,18 +72,22 @@ class Relay:
         self._failure: str | None = None
         self._extra: dict[str, Any] = {}
         self._detail: Rows | None = None
-        self._diagnose = _Chore(self._update_diagnosis, 0 if scene.saved else 5, 5)
-        self._keep = _Chore(lambda: keep(self._scene), 0 if scene.saved else 2, 60)
+        self._diagnose = _Chore(self._update_diagnosis, 5, 5)
+        self._keep = _Chore(lambda: keep(self._scene), 2, 60)
         self._thread = threading.Thread(target=self._run, name="gpuwidget panel", daemon=True)
 
     def start(self) -> None:
+        if self._scene.saved:
+            self._keep.run(force=True)  # at once, since a script that exports the notebook does not wait
+            self._diagnose.run(force=True)
         self._thread.start()
 
     def post(self, item: Batch | Callable[[], None]) -> None:
         """Hand over a batch, or a call to make in the relay's thread."""
         while not self._closed:
             with suppress(queue.Full):
-                return self._inbox.put(item, timeout=0.5)
+                self._inbox.put(item, timeout=0.5)
+                return
 
     def close(self) -> None:
         self.post(self._close)
@@ -192,7 +198,7 @@ class Relay:
             # A page cannot ask while a cell runs, and misses what was sent before it was ready.
             self._greet_at = now + max(0.2, (now - self._opened) / 2)
             self._scene.forget_browser()
-        if self._mode != "saved" or self._diagnosis is None:
+        if self._mode != "saved":
             self._diagnose.run()
         status = self._describe()
         if fresh or greeting or self._extra or self._detail is not None or status != self._status:
@@ -202,7 +208,7 @@ class Relay:
                 content["status"] = status
             self._send(content | self._extra | {"sequence": self._sequence}, buffers)
             self._status, self._extra, self._detail = status, {}, None
-        if fresh or greeting or self._resting:
+        if self._mode != "saved":
             self._keep.run(force=self._resting)
 
     def _update_diagnosis(self) -> None:

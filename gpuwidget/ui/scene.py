@@ -3,12 +3,11 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
-from gpuwidget.devices import Device, Process
+from gpuwidget.devices import Device, Process, is_integrated
 from gpuwidget.recording import schema
 from gpuwidget.recording.journal_reader import check_header, parse_rows
 from gpuwidget.recording.model import Recording
@@ -66,11 +65,7 @@ class Scene:
         lines = [line for batch in batches for line in batch.samples]
         self._host_lines.extend(line for line in lines if line[:1] == protocol.HOST)
         samples = [line for line in lines if line[:1] == protocol.SAMPLE]
-        if samples:
-            rows = history.rows_from_lines(samples, self._columns, self.numbers)
-        else:
-            rows = self.history.raw[:0]
-        self._add(rows, lag=2 * self.interval + 1)
+        self._add(history.rows_from_lines(samples, self._columns, self.numbers), lag=2 * self.interval + 1)
 
     def _apply(self, event: protocol.Event) -> None:
         self.ledger.apply(event)
@@ -91,8 +86,9 @@ class Scene:
         self.numbers = {id_: number for number, id_ in enumerate(states)}
         boards = {state.device.parent for state in states.values()}
         units = {id_: state.device for id_, state in states.items() if state.chosen and id_ not in boards}
-        mine = [id_ for id_, device in units.items() if device.mine]
-        self._working = [self.numbers[id_] for id_ in mine or units]
+        mine = [id_ for id_, device in units.items() if device.mine] or list(units)
+        discrete = [id_ for id_ in mine if not is_integrated(units[id_].name)]
+        self._working = [self.numbers[id_] for id_ in discrete or mine]
 
     def _add(self, rows: Rows, lag: float) -> None:
         self.now = max(self.now, rows[:, TIME].max(initial=0))
@@ -138,7 +134,9 @@ class Scene:
             "processes": None if state.processes is None else [p._asdict() for p in state.processes],
         }
 
-    def recording_of(self, rows: Rows, start: float = 0.0, end: float = math.inf) -> Recording:
+    def recording_of(
+        self, rows: Rows, start: float = 0.0, end: float = math.inf, *, unfinished: bool = False
+    ) -> Recording:
         """Some rows of the chosen devices as a small recording that begins at `start`."""
         states = {id_: state for id_, state in self.ledger.devices.items() if state.chosen}
         rows = rows[(rows[:, TIME] - rows[:, history.DT] >= start - 0.01) & (rows[:, TIME] <= end)]
@@ -161,6 +159,7 @@ class Scene:
                 for process in state.processes or ()
             ],
             label=self.ledger.info.get("label", "panel"),
+            interrupted=unfinished,
             info={
                 "origin": "gpuwidget",
                 "interval": self.interval,
@@ -170,7 +169,7 @@ class Scene:
 
 
 def _device_states(recording: Recording) -> dict[str, DeviceState]:
-    names = [entry.name for entry in fields(Device)]
+    names = [name for name in schema.DEVICES if name != "device"]
     unknown = recording.info.get(
         "processes_unknown", () if len(recording.processes) else recording.devices.index
     )

@@ -14,6 +14,9 @@ import { Detail } from "./views/detail";
 import { Nodes } from "./views/nodes";
 import { Rows } from "./views/rows";
 
+/** Up to this many rows leave room for the detail of one below them. */
+const FEW = 3;
+
 export class App {
   readonly store: Store;
   readonly feed: Feed;
@@ -97,17 +100,21 @@ export class App {
     const listed =
       severalNodes && lens.node !== null ? units.filter((unit) => unit.node === lens.node) : units;
     const picked = store.devices.find((device) => device.id === lens.device);
-    const device = picked ?? (listed.length === 1 ? listed[0] : undefined);
+    const few = listed.length <= FEW && !(severalNodes && lens.node === null);
+    const device = picked ?? (few ? (listed.find((unit) => unit.mine) ?? listed[0]) : undefined);
+    const rowsAbove = few && listed.length > 1;
     const overview = !device && severalNodes && lens.node === null;
 
     this.el.classList.toggle("gw-stale", store.staleSeconds > 0 || store.status.resting);
     this.controls.update(
       this.heading(device, listed, severalNodes),
-      picked ? "device" : listed !== units ? "node" : null,
+      (picked && !rowsAbove) || listed !== units,
     );
     this.banners.update(device);
     if (show(this.nodes.el, overview)) this.nodes.update(units);
-    if (show(this.rows.el, !device && !overview && listed.length)) this.rows.update(listed);
+    this.rows.el.classList.toggle("gw-few", rowsAbove);
+    if (show(this.rows.el, rowsAbove || (!device && !overview && listed.length)))
+      this.rows.update(listed, device);
     if (show(this.detail.el, device) && device) this.detail.update(device);
     if (show(this.cells.el, store.entries.size && units.length)) this.cells.update(units);
     show(this.forecast, store.status.diagnosis?.forecast);

@@ -77,14 +77,14 @@ class Dock {
 
   /** Returns the function that ends the lease. */
   add(tenant: Tenant, host: HTMLElement): () => void {
-    const lease = { key: String(this.issued++), tenant, host, visible: host.checkVisibility() };
-    // A notebook in a background tab has no size.
-    const watcher = new ResizeObserver(() => {
-      lease.visible = host.checkVisibility();
-      requestAnimationFrame(() => this.layout());
+    const lease = { key: String(this.issued++), tenant, host, visible: isShown(host) };
+    const watcher = new MutationObserver(() => {
+      if (lease.visible === isShown(host)) return;
+      lease.visible = !lease.visible;
+      this.layout();
     });
     const follow = () => this.prefer(this.leases.filter((other) => other.host === host));
-    watcher.observe(host);
+    watcher.observe(host, { attributeFilter: ["class", "style"] });
     host.addEventListener("focusin", follow);
     this.leases.push(lease);
     this.body.append(tenant.el);
@@ -136,6 +136,15 @@ class Dock {
     document.querySelector(PAGES)?.classList.toggle("gw-inset", inset > 0);
     dispatchEvent(new Event("resize"));
   }
+}
+
+/** Lumino hides a background tab by one of three means, depending on a setting. */
+function isShown({ classList, style }: HTMLElement): boolean {
+  return (
+    !classList.contains("lm-mod-hidden") &&
+    style.contentVisibility !== "hidden" &&
+    style.transform !== "scale(0)"
+  );
 }
 
 /** The notebook that an output belongs to, in the front ends whose page can make room for a dock. */

@@ -45,7 +45,11 @@ export function clock(seconds: number, decimals: number): string {
 }
 
 export function modelName(device: Device): string {
-  return device.name?.replace(/^(NVIDIA|Tesla|Simulated) | HBM\w+| MIG .*/g, "") || "GPU";
+  return (
+    device.name
+      ?.replace(/^(NVIDIA|Tesla|Simulated) | HBM\w+| MIG .*|-SXM\d/g, "")
+      .replace(/-(\d+GB)/, " $1") || "GPU"
+  );
 }
 
 export function deviceLabel(device: Device): string {

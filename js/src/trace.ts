@@ -27,8 +27,9 @@ export function trace(series: Series, metric: number, range: Range, top: number,
   const flush = () => {
     if (!open) return;
     const [from, to] = open.first <= open.last ? [open.low, open.high] : [open.high, open.low];
-    if (from !== to) point(open.time - width / 3, from);
-    point(open.time, to);
+    if (from !== to) point(open.time - width / 2, from);
+    if (to !== open.last) point(open.time - width / 4, to);
+    point(open.time, open.last);
     open = null;
   };
 

@@ -4,7 +4,7 @@ import errno
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpuwidget.devices import Device
+from gpuwidget.devices import SHARED_MEMORY, Device
 from gpuwidget.metrics import METRICS
 from gpuwidget.sources.amd.kfd import Node, memory_by_process
 from gpuwidget.sources.base import NOT_REPORTED, Context, Every, Reading
@@ -34,7 +34,7 @@ class AmdMeter:
         name = sysfs.text(f"{card.device}/product_name") or model_name("AMD", card.pci_id)
         self.reading = Reading(
             Device(
-                name=f"{name} (shared memory)" if self._pool == "gtt" else name,
+                name=name + SHARED_MEMORY if self._pool == "gtt" else name,
                 uuid=uuid,
                 pci_bus=card.bus,
                 vendor="amd",

@@ -2,7 +2,7 @@
 
 import time
 
-from gpuwidget.devices import Device
+from gpuwidget.devices import SHARED_MEMORY, Device
 from gpuwidget.metrics import METRICS
 from gpuwidget.sources.base import WARMING_UP, Context, Every, Reading
 from gpuwidget.sources.drm import sysfs
@@ -27,7 +27,7 @@ class IntelMeter:
         self._busy = BusyTime()
         self._client_of: dict[Handle, str] = {}
         self._process_pace = Every(2.0)
-        name = model_name("Intel", card.pci_id) + (" (shared memory)" if is_integrated(card) else "")
+        name = model_name("Intel", card.pci_id) + (SHARED_MEMORY if is_integrated(card) else "")
         self.reading = Reading(Device(name=name, pci_bus=card.bus, vendor="intel", node=context.node))
         self.reading.miss(METRICS, _NEVER, card.driver)
 

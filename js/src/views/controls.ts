@@ -77,7 +77,7 @@ export class Controls {
     this.lens.set({ zoom: null, pausedAt: pausedAt === null && !zoom ? store.now : null });
   }
 
-  update(heading: string, drilledInto: string | null): void {
+  update(heading: string, drilledInto: boolean): void {
     const { lens } = this;
     const { store } = lens;
     const job = store.status?.job;

@@ -91,7 +91,7 @@ export class Detail {
     const rows = others.map((slice) => ({
       key: slice.id,
       cells: [
-        `${slice.profile ?? deviceLabel(slice)}${slice.mine ? " (mine)" : ""}`,
+        `${slice.index ?? ""} · ${slice.profile ?? "MIG"}${slice.mine ? " (mine)" : ""}`,
         quantity(lens.current(slice, "sm_active"), "%"),
         `${gibibytes(lens.current(slice, "mem_used"))} / ${gibibytes(slice.mem_total)}`,
       ],

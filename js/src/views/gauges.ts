@@ -1,7 +1,7 @@
 // The current values of one device. A slice's board is set apart, since its figures are shared.
 
 import { h, setText, show } from "../dom";
-import { DASH, gibibytes, quantity } from "../format";
+import { DASH, quantity } from "../format";
 import type { Lens } from "../lens";
 import type { Device } from "../types";
 import { Gauge } from "./gauge";
@@ -32,12 +32,12 @@ export class Gauges {
     const headline = store.headline(device);
     const busy = store.busy(device);
     const beside = busy && busy !== headline ? `busy ${quantity(lens.current(device, busy), "%")}` : "";
-    const total = device.mem_total ? `of ${gibibytes(device.mem_total)} GiB` : "";
+    const total = device.mem_total ? `of ${quantity(device.mem_total, "B").replace(".0", "")}` : "";
     this.fill(this.activity, device, headline ?? "gpu_util", beside, headline ? undefined : "Activity");
-    this.fill(this.memory, device, "mem_used", total, store.finished ? "Peak memory" : undefined);
+    this.fill(this.memory, device, "mem_used", total, store.finished ? "Peak mem." : undefined);
     this.fill(this.power, board, "power", board.power_limit ? `of ${quantity(board.power_limit, "W")}` : "");
     const clock = quantity(lens.current(board, "sm_clock"), "MHz");
-    this.fill(this.temperature, board, "temperature", clock === DASH ? "" : clock);
+    this.fill(this.temperature, board, "temperature", clock === DASH ? "" : clock, "Temp.");
 
     const sliced = device.kind === "slice";
     const own = sliced

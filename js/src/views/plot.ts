@@ -37,6 +37,7 @@ export class Plot {
   });
   private anchor: { x: number; time: number } | null = null;
   private dragged = false;
+  private pixels = 0;
 
   constructor(
     private lens: Lens,
@@ -49,6 +50,9 @@ export class Plot {
     this.el.role = "group";
     this.el.ariaLabel = "Charts. Arrow keys move the crosshair, with Shift they select, Escape clears.";
     this.listen();
+    new ResizeObserver(([change]) => {
+      this.pixels = change?.contentRect.width ?? 0;
+    }).observe(this.area);
   }
 
   private listen(): void {
@@ -104,11 +108,12 @@ export class Plot {
     );
     const update = (band: Band) => {
       shown = band;
-      const width = this.place(el, band.start, band.end ?? this.lens.store.now);
+      const width = this.pixels * this.place(el, band.start, band.end ?? this.lens.store.now);
       const { entry } = band;
-      const short = entry.kind === "cell" ? `[${entry.count}]` : "";
-      setText(el, width > 0.3 ? entryLabel(entry) : width > 0.11 ? short || entry.name : "");
-      setAttribute(el, "title", entryLabel(entry));
+      const short = entry.kind === "cell" ? `[${entry.count}]` : entry.name;
+      const label = entryLabel({ ...entry, end: band.end });
+      setText(el, width > 70 ? label : width > 6.5 * short.length + 3 ? short : "");
+      setAttribute(el, "title", label);
       el.classList.toggle("gw-running", band.end === null);
     };
     return { el, update };

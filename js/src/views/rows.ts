@@ -18,6 +18,7 @@ interface Frame {
   colour: string;
   width: number;
   top: number | null;
+  detailed: Device | undefined;
 }
 
 export class Rows {
@@ -58,7 +59,7 @@ export class Rows {
     );
   }
 
-  update(devices: Device[]): void {
+  update(devices: Device[], detailed: Device | undefined): void {
     const { lens } = this;
     const metric = this.picker.update(devices);
     setAttribute(this.el, "data-family", family(lens.store, metric.name));
@@ -68,7 +69,7 @@ export class Rows {
     const top =
       metric.top === null ? Math.max(...devices.map((device) => lens.top(device, metric.name))) : null;
     const colour = getComputedStyle(this.el).getPropertyValue("--gw-colour");
-    this.frame = { metric, colour, top, width: this.ruler.clientWidth };
+    this.frame = { metric, colour, top, detailed, width: this.ruler.clientWidth };
 
     // Mine come first, and a sliced board heads its slices.
     const ordered = [...devices].sort((a, b) => Number(b.mine) - Number(a.mine));
@@ -91,7 +92,7 @@ export class Rows {
     const power = watts.length
       ? ` · ${quantity(mean(watts) * watts.length, "W")} on ${watts.length} boards`
       : "";
-    setText(this.totals, `Mean ${average}${power.replace(" on 1 boards", "")} · click a row for detail`);
+    setText(this.totals, `Mean ${average}${power.replace(" on 1 boards", "")} `);
   }
 
   private row({ id }: Device) {
@@ -113,7 +114,8 @@ export class Rows {
         );
       }
       if (!show(row, !this.boards.has(device))) return;
-      const { metric, top } = this.frame;
+      const { metric, top, detailed } = this.frame;
+      setAttribute(row, "aria-current", device === detailed);
       const current = lens.pointed(device, metric.name);
       const size = device.kind === "slice" ? ` ${device.profile?.replace(/\.\d+gb.*/, "") ?? ""}` : "";
       setText(name, `${device.index ?? device.number}${size}`);

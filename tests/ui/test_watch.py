@@ -1,0 +1,59 @@
+"""`watch` where there is no browser."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+import gpuwidget as gw
+from tests.helpers import wait_for
+
+
+def test_a_panel_saves_everything_even_after_it_is_closed_and_leaves_nothing(driver, path, capsys):
+    driver.gpu()
+    before = set(psutil.Process().children())
+    with gw.watch(interval=0.1) as panel, gw.span("train"):
+        wait_for(lambda: len(panel.recording.samples) > 3)
+    assert "SM active 56 %" in capsys.readouterr().out
+    panel.save(path)
+    saved = gw.load(path)
+    assert (saved.label, saved.interrupted, saved.spans["name"].tolist()) == ("run", False, ["train"])
+    assert saved.samples["dt"].sum() == pytest.approx(saved.duration, abs=0.5)
+    assert set(psutil.Process().children()) <= before
+    assert list(Path(os.environ["XDG_CACHE_HOME"], "gpuwidget").iterdir()) == []
+
+
+def test_plain_ipython_gets_text_and_a_failing_recorded_cell_is_sealed(driver, path):
+    driver.gpu()
+    code = (
+        "import sys; shell = get_ipython(); shell.run_line_magic('load_ext', 'gpuwidget')\n"
+        "shell.run_cell('%gpuwatch')\n"
+        f"result = shell.run_cell('%%gpurecord {path} --tag batch=64\\n1 / 0')\n"
+        "print('outcome', repr(result.error_in_exec), 'bqplot' in sys.modules)"
+    )
+    environment = os.environ | {"IPYTHONDIR": str(path.parent)}
+    output = subprocess.check_output(
+        [sys.executable, "-m", "IPython", "-c", code], text=True, env=environment
+    )
+    assert "SM active 56 %" in output
+    assert "outcome ZeroDivisionError('division by zero') False" in output
+    assert gw.load(path).tags == {"batch": "64"}
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"interval": 0.01}, "0.1 or more"),
+        ({"devices": "gpu0"}, "CUDA ordinals"),
+        ({"simulate": "yes"}, "simulate must be"),
+        ({"idle_timeout": 0}, "idle_timeout"),
+        ({"columns": "index"}, "describes a log"),
+        ({"source": "missing.parquet"}, "missing.parquet"),
+    ],
+)
+def test_bad_options_name_the_cause(options, words):
+    with pytest.raises(gw.Error, match=words):
+        gw.watch(**options)
