@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 from gpuwidget.errors import Error
 
 if TYPE_CHECKING:
-    from gpuwidget.analysis.compare import Comparison, compare
     from gpuwidget.analysis.findings import Finding, Thresholds
     from gpuwidget.magics import load_ipython_extension
     from gpuwidget.recording.loading import load
     from gpuwidget.recording.model import Recording
     from gpuwidget.recording.recorder import Recorder, record
     from gpuwidget.recording.spans import span
+    from gpuwidget.ui.comparison import Comparison, compare
     from gpuwidget.ui.panel import Panel, watch
 
 __version__ = "0.1.0"
@@ -33,13 +33,13 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Comparison": "analysis.compare",
+    "Comparison": "ui.comparison",
     "Finding": "analysis.findings",
     "Panel": "ui.panel",
     "Recorder": "recording.recorder",
     "Recording": "recording.model",
     "Thresholds": "analysis.findings",
-    "compare": "analysis.compare",
+    "compare": "ui.comparison",
     "load": "recording.loading",
     "load_ipython_extension": "magics",
     "record": "recording.recorder",

@@ -1,4 +1,4 @@
-"""`compare`: sets runs side by side, by time and by what they cost."""
+"""Sets runs side by side, by time and by what they cost."""
 
 import math
 import os
@@ -22,8 +22,8 @@ from gpuwidget.recording.model import Recording, SpanChoice
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
-    """Runs side by side. Displayed in a notebook, it adds charts. docs/whole-or-slice.md lists the columns."""
+class ComparedRuns:
+    """Runs side by side. docs/whole-or-slice.md lists the columns."""
 
     runs: dict[str, list[Recording]]
     """The repeats of each label, cut to the span."""
@@ -42,29 +42,13 @@ class Comparison:
         costs = self.table["cost"]
         return str(costs.idxmin()) if costs.notna().all() else None
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one HTML report that opens offline. A file already there is moved aside."""
-        from gpuwidget.ui.report import comparison_report, write_report
-
-        write_report([comparison_report(self)], path)
-
-    def _ipython_display_(self) -> None:
-        from gpuwidget.ui.comparison import show
-
-        show(self)
-
     def __repr__(self) -> str:
         return layout(self.verdict, comparison_sections(self.table, self.notes))
 
 
-def compare(
+def compare_runs(
     *runs: Any, span: SpanChoice | Sequence[SpanChoice] = None, rates: Mapping[str, float] | None = None
-) -> Comparison:
-    """Compare recordings, recorders or paths with the first of them. Runs with one label are repeats.
-
-    `span` is a span's name or a cell's number, or a list with one for each run. `rates` gives each label's
-    price for a unit of time, to use instead of its share of a GPU.
-    """
+) -> ComparedRuns:
     given = runs[0] if len(runs) == 1 and isinstance(runs[0], list | tuple) else runs
     if len(given) < 2:
         raise Error(f"A comparison needs two runs or more; got {len(given)}.")
@@ -79,7 +63,7 @@ def compare(
     groups = _by_label(parts)
     table = _table(groups, rates)
     notes = (*_span_notes(whole, spans), *verdict.notes(groups, table))
-    return Comparison(groups, table, verdict.verdict(groups, table), notes)
+    return ComparedRuns(groups, table, verdict.verdict(groups, table), notes)
 
 
 def _recording(run: Any) -> Recording:

@@ -18,7 +18,7 @@ from gpuwidget.recording.model import Recording
 from gpuwidget.recording.schema import records
 
 if TYPE_CHECKING:
-    from gpuwidget.analysis.compare import Comparison
+    from gpuwidget.analysis.compare import ComparedRuns
 
 _CHUNK_ROWS = 50_000
 
@@ -44,14 +44,14 @@ def summary_document(recording: Recording, thresholds: Thresholds | None = None)
     }
 
 
-def comparison_document(comparison: "Comparison") -> dict[str, Any]:
+def comparison_document(comparison: "ComparedRuns") -> dict[str, Any]:
     return {
         **{name: getattr(comparison, name) for name in ("verdict", "fastest", "cheapest", "notes")},
         "table": records(flat_comparison(comparison)),
     }
 
 
-def flat_comparison(comparison: "Comparison") -> pd.DataFrame:
+def flat_comparison(comparison: "ComparedRuns") -> pd.DataFrame:
     """The table with the marks that must not be lost once it is apart from the verdict."""
     marks = {
         mark: [any(getattr(run, mark) for run in runs) for runs in comparison.runs.values()]

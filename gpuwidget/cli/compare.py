@@ -10,7 +10,7 @@ from gpuwidget.cli.export import format_of, protect
 from gpuwidget.errors import Error, tell
 
 if TYPE_CHECKING:
-    from gpuwidget.analysis.compare import Comparison
+    from gpuwidget.analysis.compare import ComparedRuns
 
 _NONE = ("", "-")
 _PER_FILE = {
@@ -63,7 +63,7 @@ def compare(
     if output:
         protect(files, output)
     with progress("Comparing"):
-        from gpuwidget.analysis import compare as analysis
+        from gpuwidget.analysis.compare import compare_runs
         from gpuwidget.analysis.documents import comparison_document
         from gpuwidget.recording.loading import load
         from gpuwidget.ui.report import write_report
@@ -72,7 +72,7 @@ def compare(
         runs = [
             load(file, **{name: each[at] for name, each in values.items()}) for at, file in enumerate(files)
         ]
-        comparison = analysis.compare(*runs, span=spans, rates=prices)
+        comparison = compare_runs(*runs, span=spans, rates=prices)
     if as_json:
         print_json(**comparison_document(comparison))
     else:
@@ -100,7 +100,7 @@ def _prices(rates: Sequence[str]) -> dict[str, float]:
         raise Error("Write each rate as --rate LABEL=PRICE, such as --rate slice=12.") from None
 
 
-def _chunks(comparison: "Comparison", kind: str) -> Iterable[str]:
+def _chunks(comparison: "ComparedRuns", kind: str) -> Iterable[str]:
     from gpuwidget.analysis import documents
     from gpuwidget.ui.report import comparison_report
 

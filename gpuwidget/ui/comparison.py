@@ -1,22 +1,45 @@
 """A comparison in a notebook: verdict and table as plain HTML, which a saved notebook keeps, then live charts."""
 
 import base64
-from typing import TYPE_CHECKING
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from gpuwidget.analysis.compare import ComparedRuns, compare_runs
 from gpuwidget.analysis.comparison_sections import comparison_sections
+from gpuwidget.recording.model import SpanChoice
 from gpuwidget.recording.spans import current_shell
 from gpuwidget.ui import svg
-from gpuwidget.ui.report import html_table
+from gpuwidget.ui.report import comparison_report, html_table, write_report
 from gpuwidget.ui.report_charts import Chart, charts, drawn, legend, longest
-
-if TYPE_CHECKING:
-    from gpuwidget.analysis.compare import Comparison
 
 # Without this class, MathJax would typeset a label that has two dollar signs.
 _AS_TEXT = 'class="tex2jax_ignore mathjax_ignore"'
 
 
-def show(comparison: "Comparison") -> None:
+class Comparison(ComparedRuns):
+    """Runs side by side. Displayed in a notebook, it adds charts."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one HTML report that opens offline. A file already there is moved aside."""
+        write_report([comparison_report(self)], path)
+
+    def _ipython_display_(self) -> None:
+        _show(self)
+
+
+def compare(
+    *runs: Any, span: SpanChoice | Sequence[SpanChoice] = None, rates: Mapping[str, float] | None = None
+) -> Comparison:
+    """Compare recordings, recorders or paths with the first of them. Runs with one label are repeats.
+
+    `span` is a span's name or a cell's number, or a list with one for each run. `rates` gives each label's
+    price for a unit of time, to use instead of its share of a GPU.
+    """
+    return Comparison(**vars(compare_runs(*runs, span=span, rates=rates)))
+
+
+def _show(comparison: ComparedRuns) -> None:
     from IPython.display import display
 
     in_notebook = hasattr(current_shell(), "kernel")
@@ -35,7 +58,7 @@ def show(comparison: "Comparison") -> None:
         )
 
 
-def _static(comparison: "Comparison", found: list[Chart]) -> str:
+def _static(comparison: ComparedRuns, found: list[Chart]) -> str:
     table = html_table(comparison_sections(comparison.table, ())[0].table)
     notes = "<br>".join(map(svg.text, comparison.notes))
     return (
@@ -45,7 +68,7 @@ def _static(comparison: "Comparison", found: list[Chart]) -> str:
     )
 
 
-def _picture(comparison: "Comparison", found: list[Chart]) -> str:
+def _picture(comparison: ComparedRuns, found: list[Chart]) -> str:
     """An image, because an untrusted notebook is stripped of inline SVG. Folded, because live charts follow."""
     end = longest(comparison.runs)
     shown = found[:1] + [chart for chart in found[1:] if chart.metric == "mem_used"]

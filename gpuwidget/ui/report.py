@@ -15,7 +15,7 @@ from gpuwidget.ui.report_charts import COMPARED, Runs, charts, drawn, legend, lo
 from gpuwidget.ui.svg import text
 
 if TYPE_CHECKING:
-    from gpuwidget.analysis.compare import Comparison
+    from gpuwidget.analysis.compare import ComparedRuns
 
 _ALL_CHARTS = (*COMPARED, "sm_occupancy", "awake", "pcie_rx", "nvlink_tx", "temperature", "sm_clock")
 _STYLE = """
@@ -43,7 +43,7 @@ def recording_report(recording: Recording) -> str:
     return _page(heading(recording), [simulated, *sections, drawings])
 
 
-def comparison_report(comparison: "Comparison") -> str:
+def comparison_report(comparison: "ComparedRuns") -> str:
     table, *notes = comparison_sections(comparison.table, comparison.notes)
     found = [
         f"{label}: {finding.message}"
