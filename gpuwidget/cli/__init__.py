@@ -6,6 +6,7 @@ import click
 
 from gpuwidget import __version__
 from gpuwidget.cli.compare import compare
+from gpuwidget.cli.demo import demo
 from gpuwidget.cli.devices import devices
 from gpuwidget.cli.doctor import doctor
 from gpuwidget.cli.export import export
@@ -20,6 +21,7 @@ def gpuwidget() -> None:
     """Watch, record and compare GPUs and MIG slices."""
 
 
+gpuwidget.add_command(demo)
 gpuwidget.add_command(devices)
 gpuwidget.add_command(doctor)
 gpuwidget.add_command(record)
