@@ -159,7 +159,8 @@ int nvmlGpmMetricsGet(GpmQuery *query) {
       [11] = fp64_active, [12] = fp32_active, [13] = fp16_active, [20] = pcie_tx, [21] = pcie_rx,
       [60] = nvlink_rx, [61] = nvlink_tx};
   Unit *u = query->newer->unit;
-  if (u != query->older->unit || query->newer->taken - query->older->taken <= 0.1) return BAD_ARGUMENT;
+  int too_soon = query->newer->taken - query->older->taken <= 0.1 && !units->value[fast_clock];
+  if (u != query->older->unit || too_soon) return BAD_ARGUMENT;
   CHECK(u, GpmMetrics);
   for (GpmMetric *m = query->metrics; m < query->metrics + query->count; m++) {
     int key = m->id < 64 ? key_of[m->id] : 0;

@@ -8,7 +8,7 @@ from pathlib import Path
 
 GIB = 1 << 30
 UNITS = 80
-KEYS = """present parent mig gpm slot gi ci slices sms capability counter_start process_count mem_total
+KEYS = """present parent mig gpm slot gi ci slices sms capability counter_start fast_clock process_count mem_total
     mem_reserved power_limit gpu_util mem_util engine_active sm_active sm_occupancy tensor_active dram_active
     fp64_active fp32_active fp16_active mem_used pcie_tx pcie_rx nvlink_tx nvlink_rx power temperature sm_clock
     throttle""".split()  # noqa: SIM905

@@ -1,0 +1,1 @@
+"""Measurements of gpuwidget's own cost. docs/performance.md has the figures and the method."""

@@ -1,0 +1,66 @@
+"""128 nodes of 8 GPUs at 1 Hz into one panel: real samplers of simulated GPUs, behind a stand-in for ssh."""
+
+import os
+import statistics
+import time
+from unittest import mock
+
+import psutil
+from playwright.sync_api import expect
+
+from benchmarks import rig
+from benchmarks.browser import lab
+from tests.browser.jupyter import Notebook
+
+NODES = 128
+MINUTES = 5
+WATCH = f"""
+import os, gpuwidget as gw
+panel = gw.watch(hosts=[f"n{{n}}" for n in range({NODES})], simulate="node", idle_timeout=3600)
+print(os.getpid())
+"""
+COUNT = """
+import time
+from gpuwidget.ui.history import DT
+scene = panel._view.relay._scene
+panel.close()
+recording = panel.recording
+steady = recording.samples[recording.samples["elapsed"].between(60.5, 300.5, "right")].groupby("device").size()
+held = scene.history.merged[:, DT].sum() + scene.history.raw[:, DT].sum()
+print(f"{len(steady)} devices; {steady.sum()} of {240 * 1024} samples in four minutes reached the journal;")
+print(f"the panel holds {held / recording.samples['dt'].sum():.2%} of the journal's sampled seconds")
+"""
+# From the click to the frame after the one that draws its result.
+CLICK = """selector => new Promise(done => {
+    const started = performance.now();
+    document.querySelector(selector).click();
+    requestAnimationFrame(() => setTimeout(() => done(performance.now() - started)));
+})"""
+
+
+def main() -> None:
+    tools = rig.folder / "tools"
+    tools.mkdir()
+    (tools / "ssh").write_text('#!/bin/sh\nfor line; do :; done\nexec sh -c "$line"\n')
+    (tools / "ssh").chmod(0o755)
+    with mock.patch.dict(os.environ, PATH=f"{tools}:{os.environ['PATH']}"), lab() as (server, page):
+        notebook = Notebook(server, page, WATCH, COUNT)
+        notebook.run(0)
+        expect(notebook.panel.locator(".gw-node")).to_have_count(NODES, timeout=180_000)
+        kernel = psutil.Process(int(notebook.outputs(0)[-1]["text"]))
+        (supervisor,) = kernel.children()
+        time.sleep(70)
+        for minute in range(1, MINUTES + 1):
+            ours = rig.cpu_percent([kernel], [supervisor], seconds=60)
+            sizes = [process.memory_info().rss / 1e6 for process in (kernel, supervisor)]
+            print(
+                f"minute {minute}: kernel {ours[0]:.1f} % and {sizes[0]:.0f} MB, "
+                f"supervisor {ours[1]:.1f} % and {sizes[1]:.0f} MB"
+            )
+        clicks = []
+        for _ in range(10):
+            clicks += [page.evaluate(CLICK, selector) for selector in (".gw-node", ".gw-title button")]
+            page.wait_for_timeout(370)
+        print(f"a click is answered in {statistics.median(clicks):.0f} ms, at worst {max(clicks):.0f} ms")
+        notebook.run(1)
+        print(notebook.outputs(1)[0].get("text") or notebook.outputs(1), end="")

@@ -1,0 +1,49 @@
+"""Memory of the supervisor and the sampler over a simulated day of eight GPUs at 1 Hz."""
+
+import os
+import time
+from unittest import mock
+
+import psutil
+
+import gpuwidget as gw
+from benchmarks import rig
+
+SPEED = 300
+
+# Loaded by the children at start-up. Only the sampler's idea of time is changed.
+FAST_CLOCK = f"""
+import sys
+if "gpuwidget.sampling.sampler " in " ".join(sys.orig_argv):
+    import threading, time, types
+    from gpuwidget.sampling import sampler
+
+    class Event(threading.Event):
+        def wait(self, timeout=None):
+            return super().wait(timeout and timeout / {SPEED})
+
+    zero = time.monotonic()
+    sampler.time = types.SimpleNamespace(monotonic=lambda: zero + (time.monotonic() - zero) * {SPEED})
+    sampler.threading = types.SimpleNamespace(Event=Event)
+"""
+
+
+def main() -> None:
+    rig.node()
+    if rig.driver:
+        rig.driver.system.set(fast_clock=1)
+    (rig.folder / "clock").mkdir()
+    (rig.folder / "clock/sitecustomize.py").write_text(FAST_CLOCK)
+    before = set(psutil.Process().children(recursive=True))
+    with mock.patch.dict(os.environ, PYTHONPATH=str(rig.folder / "clock")):
+        recorder = gw.record(rig.new_path())
+    children = set(psutil.Process().children(recursive=True)) - before
+    sizes = []
+    for _ in range(24):
+        time.sleep(3600 / SPEED)
+        sizes.append(sum(child.memory_info().rss for child in children) / 1e6)
+    recorder.halt()
+    ticks = recorder.path.with_name(f"{recorder.path.name}.journal").read_bytes().count(b"\ns,") // 8
+    print(
+        f"{len(children)} children, {ticks} ticks: {sizes[0]:.1f} MB after an hour, {sizes[-1]:.1f} MB after a day"
+    )

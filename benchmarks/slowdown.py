@@ -1,0 +1,37 @@
+"""How much an open panel and a recording slow a pure-Python loop in a real kernel."""
+
+import statistics
+
+from benchmarks import rig
+
+ROUNDS = 5
+SECONDS = 30
+
+# The speed of a shared machine drifts by more than the effect, so the measure is the share of the time in
+# which the loop's thread did not run: it was waiting for the GIL, or for a core.
+LOOP = f"""
+import time
+wall, cpu, turns = time.perf_counter(), time.thread_time(), 0
+while time.perf_counter() - wall < {SECONDS}:
+    for _ in range(100_000):
+        turns += 1
+wall = time.perf_counter() - wall
+print(100 * (1 - (time.thread_time() - cpu) / wall), turns / wall)
+"""
+
+
+def main() -> None:
+    rig.node()
+    alone, watched = [], []
+    with rig.kernel() as run:
+        run("import time, gpuwidget as gw")
+        for _ in range(ROUNDS):
+            alone.append([float(word) for word in run(LOOP).split()])
+            run(f"panel = gw.watch(); recorder = gw.record({str(rig.new_path())!r}); time.sleep(12)")
+            watched.append([float(word) for word in run(LOOP).split()])
+            run("panel.close(); recorder.stop()")
+    for name, rounds in (("alone", alone), ("with panel and recording", watched)):
+        lost, speeds = zip(*rounds, strict=True)
+        spread = f"{min(speeds) / 1e6:.1f} to {max(speeds) / 1e6:.1f}"
+        median = statistics.median(speeds) / 1e6
+        print(f"{name}: {statistics.median(lost):.2f} % of the time lost; {median:.2f} M turns/s ({spread})")
