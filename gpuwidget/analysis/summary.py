@@ -6,6 +6,8 @@ import pandas as pd
 from gpuwidget.metrics import METRICS
 from gpuwidget.recording.model import Recording
 
+BLOCK_ROWS = 1 << 15  # the temporaries of a block stay in the cache, so that time grows linearly over days
+
 
 def summarise(recording: Recording) -> pd.DataFrame:
     """Means are weighted by the time that each sample covers; gaps and unknown values count for nothing."""
@@ -15,9 +17,12 @@ def summarise(recording: Recording) -> pd.DataFrame:
     columns = {}
     for name in METRICS:
         values = samples[name].to_numpy()
-        known = ~np.isnan(values)
-        seconds = np.bincount(codes, np.where(known, dt, 0), size)
-        totals = np.bincount(codes, np.where(known, values * dt, 0), size)
+        seconds, totals = np.zeros(size), np.zeros(size)
+        for start in range(0, len(values), BLOCK_ROWS):
+            block = slice(start, start + BLOCK_ROWS)
+            known = ~np.isnan(values[block])
+            seconds += np.bincount(codes[block], np.where(known, dt[block], 0), size)
+            totals += np.bincount(codes[block], np.where(known, values[block] * dt[block], 0), size)
         columns[f"{name}_mean"] = totals / np.where(seconds > 0, seconds, np.nan)
         columns[f"{name}_max"] = peaks[name].to_numpy()
     table = pd.DataFrame(columns, index=recording.devices.index)

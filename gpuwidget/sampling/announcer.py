@@ -5,8 +5,9 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from gpuwidget.devices import Device, Process
-from gpuwidget.sampling.protocol import event_lines, sample_line
+from gpuwidget.sampling.protocol import event_lines, host_line, sample_line
 from gpuwidget.sources.base import Note, Reading
+from gpuwidget.sources.host import HostUse
 
 
 @dataclass
@@ -47,6 +48,9 @@ class Announcer:
             self._changes(now, reading, told)
             if dt and not is_new:
                 self._lines.append(sample_line(now, told.id, dt, reading.values))
+
+    def host(self, now: float, dt: float, use: HostUse) -> None:
+        self._lines.append(host_line(now, self._node, dt, use))
 
     def _changes(self, now: float, reading: Reading, told: _Told) -> None:
         if reading.problem != told.problem:

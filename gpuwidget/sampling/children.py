@@ -4,7 +4,6 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 MONITOR_MARK = "GPUWIDGET_MONITOR"
@@ -40,8 +39,9 @@ class Outbox:
     def send(self, data: bytes = b"") -> None:
         self.pending += data
         try:
-            with suppress(BlockingIOError):
-                while self.pending:
-                    del self.pending[: os.write(self.descriptor, self.pending)]
+            while self.pending:
+                del self.pending[: os.write(self.descriptor, self.pending)]
+        except BlockingIOError:
+            return
         except OSError:  # the reader is gone
             self.pending.clear()

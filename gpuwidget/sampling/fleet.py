@@ -4,7 +4,6 @@ import math
 import selectors
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 
 from gpuwidget.sampling import protocol
 from gpuwidget.sampling.launchers import Launcher, OverError
@@ -143,7 +142,7 @@ class Fleet:
         """Whatever else a login script or a driver prints is dropped."""
         now = time.monotonic()
         for line in lines:
-            with suppress(ValueError, KeyError):
+            try:
                 kind, stamp, subject, rest = line.split(b",", 3)
                 node = self._nodes[subject.partition(b":")[0]]
                 if node.link is not link:
@@ -160,6 +159,8 @@ class Fleet:
                     node.take_trace(rest)
                 elif kind == protocol.EXIT:
                     node.lose(self._launcher.explain_exit(int(rest), link.last_words()), now)
+            except (ValueError, KeyError):
+                continue
 
     def stop(self, now: float) -> None:
         self._stopping = True

@@ -67,7 +67,7 @@ class Node:
             if not self._greeted or self._scribe.origin is None:
                 return
             self._elapsed = b"%.3f" % self._scribe.elapsed(self._ours(float(stamp), now))
-            self._stamp, self._has_samples = stamp, True
+            self._stamp, self._has_samples, self.heard_at = stamp, True, now
         self._scribe.lines.append(b"%b,%b,%b,%b\n" % (kind, self._elapsed, subject, rest))
 
     def take_beat(self, stamp: float, now: float) -> None:

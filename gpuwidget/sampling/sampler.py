@@ -59,7 +59,7 @@ class Sampler:
     def run(self) -> int:
         """Returns the exit status."""
         self._watchdog.thread.start()
-        while self._uplink.listen(1.0):
+        while self._uplink.listen(self._watchdog.seconds_to_check()):
             self._watchdog.check()
             if not self._watchdog.thread.is_alive():
                 return 1
@@ -133,11 +133,11 @@ class Sampler:
                 reading.set("energy", reading.values["power"] * dt, "power")
         self._out.tick(now, dt, readings)
         self._last = now
-        self._flush()
         if self._host_pace.due(now):
             if use := self._measure_host(now):
-                self._uplink.send(protocol.host_line(now, self._node, now - self._host_last, use))
+                self._out.host(now, now - self._host_last, use)
             self._host_last = now
+        self._flush()  # one write, so that the supervisor wakes once
 
     def _read(self, now: float) -> list[Reading]:
         for source in self._sources:
@@ -169,7 +169,7 @@ class Sampler:
         self._out.notice(time.monotonic(), key, message)
 
     def _flush(self) -> None:
-        self._uplink.send(self._out.take())
+        self._uplink.send_tick(self._out.take())
 
 
 def _explain(source: Source, error: Exception) -> str:

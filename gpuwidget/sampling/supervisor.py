@@ -20,6 +20,7 @@ from gpuwidget.sampling.journal import JournalWriter
 from gpuwidget.sampling.launchers import Launcher, OverError, SshLauncher
 from gpuwidget.sampling.scribe import Scribe
 from gpuwidget.sampling.slurm import SlurmLauncher
+from gpuwidget.sources.base import Every
 
 STOP_PATIENCE = 2.5
 RELAY_LIMIT = 8 << 20
@@ -42,6 +43,7 @@ class Supervisor:
         self._scribe = Scribe()
         self._fleet = Fleet(launcher, self._selector, self._scribe)
         self._gather = GATHER_SECONDS if launcher.remote else 0.0
+        self._tending = Every(protocol.BEAT_SECONDS)
         self._ending: dict[str, Any] | None = None
         self._ended_at = 0.0
 
@@ -69,20 +71,26 @@ class Supervisor:
             self._relay.send()
 
     def _serve(self) -> None:
+        calm = self._fleet.calm
+        if not calm or self._tending.due(time.monotonic()):
+            self._tend()
+            calm = self._fleet.calm
+        self._scribe.follow_wall_clock()
+        self._write()
+        calm = calm and not self._relay.pending and self._ending is None
+        if self._read(1.1 if calm else 0.02 if self._ending else 0.05):
+            # Many nodes' lines make one write and one batch for the kernel.
+            deadline = time.monotonic() + self._gather
+            while (left := deadline - time.monotonic()) > 0:
+                self._read(left)
+
+    def _tend(self) -> None:
         try:
             self._fleet.tend(time.monotonic())
         except OverError as over:
             self._end(over.at or time.monotonic(), interrupted=over.interrupted, reason=over.reason)
             if over.interrupted and over.reason:
                 self._scribe.say("notice", key="job", message=over.reason)
-        self._scribe.follow_wall_clock()
-        self._write()
-        calm = self._fleet.calm and not self._relay.pending and self._ending is None
-        if self._read(1.1 if calm else 0.02 if self._ending else 0.05):
-            # Many nodes' lines make one write and one batch for the kernel.
-            deadline = time.monotonic() + self._gather
-            while (left := deadline - time.monotonic()) > 0:
-                self._read(left)
 
     def _read(self, seconds: float) -> bool:
         ready = self._selector.select(seconds)
@@ -116,9 +124,8 @@ class Supervisor:
         if self._live and backlog < RELAY_LIMIT:
             self._relay.send(text)
         else:  # a kernel that does not read loses samples for its panel, never for the journal
-            self._relay.send(
-                b"".join(line for line in lines if line[:1] == protocol.EVENT and backlog < 2 * RELAY_LIMIT)
-            )
+            events = [line for line in lines if line[:1] == protocol.EVENT]
+            self._relay.send(b"".join(events) if backlog < 2 * RELAY_LIMIT else b"")
         if self._journal.failure and not failed_before:
             self._scribe.say("unwritable", reason=self._journal.failure)
             self._write()

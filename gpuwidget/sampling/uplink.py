@@ -36,6 +36,12 @@ class Uplink:
         with self._lock:
             self._outbox.send(text.encode("ascii", "replace"))
 
+    def send_tick(self, text: str) -> None:
+        """A local sampler's rows show that it lives. A remote one's beats also set its clock, so they go on."""
+        self.send(text)
+        if text and not self._remote:
+            self._beat_at = time.monotonic()
+
     def trace(self, key: str, earlier_calls: int) -> None:
         self.send(f"g,0,{self._node},{earlier_calls},{key}\n")
 

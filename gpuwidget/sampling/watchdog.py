@@ -7,6 +7,7 @@ A call that crashes takes the process with it. The next sampler therefore traces
 supervisor learns which one is at fault, and the one after that skips it for a while as if it hung.
 """
 
+import math
 import threading
 import time
 from collections import Counter
@@ -43,7 +44,7 @@ class Watchdog:
         self._lock = threading.Lock()
         self._stuck: set[str] = set()
         self._guards: list[tuple[str, float]] = []
-        self._deadline = float("inf")
+        self._deadline = math.inf
         self.thread = self._new_thread()
 
     def _new_thread(self) -> threading.Thread:
@@ -55,12 +56,14 @@ class Watchdog:
 
     @contextmanager
     def guard(self, key: str, patience: float = PATIENCE) -> Iterator[None]:
+        caller = threading.current_thread()
         with self._lock:
-            self._leave_if_replaced()
+            if caller is not self.thread:
+                raise _Abandoned
             if key in self._stuck:
                 raise StuckError
             earlier_calls = self._calls[key]
-            if key in self.avoided() and earlier_calls >= self._avoided[key][0]:
+            if key in self._avoided and key in self.avoided() and earlier_calls >= self._avoided[key][0]:
                 raise AvoidedError
             self._calls[key] += 1
             self._guards.append((key, patience))
@@ -74,24 +77,24 @@ class Watchdog:
             if trace:
                 trace("", 0)
             with self._lock:
-                if threading.current_thread() is not self.thread:
+                if caller is not self.thread:
                     self._stuck.discard(key)
-                self._leave_if_replaced()
+                    raise _Abandoned
                 self._guards.pop()
-                self._deadline = time.monotonic() + (self._guards[-1][1] if self._guards else float("inf"))
+                self._deadline = time.monotonic() + (self._guards[-1][1] if self._guards else math.inf)
 
     def avoided(self) -> list[str]:
         return [key for key, (_, until) in self._avoided.items() if time.monotonic() < until]
 
-    def _leave_if_replaced(self) -> None:
-        if threading.current_thread() is not self.thread:
-            raise _Abandoned
+    def seconds_to_check(self) -> float:
+        """No guard, open or yet to come, can be overdue sooner."""
+        return max(0.0, min(PATIENCE, self._deadline - time.monotonic()))
 
     def check(self) -> None:
         """Replace the thread if its innermost guard is overdue."""
         with self._lock:
             if time.monotonic() > self._deadline:
                 self._stuck.add(self._guards[-1][0])
-                self._guards, self._deadline = [], float("inf")
+                self._guards, self._deadline = [], math.inf
                 self.thread = self._new_thread()
                 self.thread.start()

@@ -1,8 +1,9 @@
 """What a source is given and what it gives back."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple, Protocol
 
 from gpuwidget.devices import Device, Process
@@ -13,7 +14,7 @@ from gpuwidget.sources.host import ProcessTree
 WARMING_UP = "Waiting for a second reading, since this is a rate."
 OF_THE_BOARD = "Measured only for the whole board, which all its slices share."
 NOT_REPORTED = "This GPU or driver does not report it."
-HUNG = "A driver call on this GPU hangs, so its values are unknown."
+HUNG = "A driver call on this GPU hangs or keeps crashing, so its values are unknown."
 
 
 class UnavailableError(Exception):
@@ -34,6 +35,11 @@ class Note(NamedTuple):
     scope: Scope
     source: str
     reason: str | None
+
+
+@cache
+def _measured(scope: Scope, source: str) -> Note:
+    return Note(scope, source, None)
 
 
 class Reading:
@@ -57,9 +63,11 @@ class Reading:
 
     def set(self, metric: str, value: float, source: str, scope: Scope | None = None) -> None:
         self.values[metric] = value
-        note = (scope or self._scope, source, None)
-        if self.notes.get(metric) != note:
-            self.notes[metric] = Note(*note)
+        self.notes[metric] = _measured(scope or self._scope, source)
+
+    def set_all(self, values: Mapping[str, float], source: str) -> None:
+        self.values.update(values)
+        self.notes.update(dict.fromkeys(values, _measured(self._scope, source)))
 
     def miss(
         self, metrics: str | Iterable[str], reason: str, source: str, scope: Scope | None = None

@@ -28,6 +28,7 @@ class ProcessTree:
         self._monitor = monitor
         self._members: dict[int, psutil.Process] = {}
         self._cpu_seconds: dict[int, float] = {}
+        self._memory = 0
         self._scanned = self._measured = -float("inf")
         self._cores = os.cpu_count() or 1
         self._lists_children = Path(f"/proc/self/task/{os.getpid()}/children").exists()
@@ -40,22 +41,25 @@ class ProcessTree:
         if now - self._scanned >= RESCAN_SECONDS:
             self._scanned = now
             self._rescan()
+            self._memory = 0
+            for process in self._members.values():
+                with suppress(psutil.Error):
+                    self._memory += process.memory_info().rss
         return list(self._members)
 
     def measure(self, now: float) -> HostUse | None:
         """Use since the last call; None the first time, and when the tree is gone."""
-        seconds, memory = {}, 0
+        seconds = {}
         for pid in self.pids(now):
             with suppress(psutil.Error):
                 times = self._members[pid].cpu_times()
                 seconds[pid] = times.user + times.system
-                memory += self._members[pid].memory_info().rss
         spent = [
             max(0.0, s - self._cpu_seconds[pid]) for pid, s in seconds.items() if pid in self._cpu_seconds
         ]
         percent = 100 / (now - self._measured)
         self._cpu_seconds, self._measured = seconds, now
-        return HostUse(sum(spent) * percent, max(spent) * percent, self._cores, memory) if spent else None
+        return HostUse(sum(spent) * percent, max(spent) * percent, self._cores, self._memory) if spent else None
 
     def describe(self, pid: int, memory: int | None) -> Process:
         """Name a process that a driver lists, as far as its pid can be trusted."""
@@ -67,6 +71,8 @@ class ProcessTree:
         return Process(pid, name, memory, mine)
 
     def _identify(self, pid: int) -> tuple[str | None, bool | None]:
+        if not psutil.pid_exists(pid):  # cheap, and asked again and again for another container's process
+            return None, None
         try:
             process = psutil.Process(pid)
             name, mine = process.name(), self._is_mine(process)

@@ -5,7 +5,7 @@ from typing import Any
 
 import pynvml
 
-from gpuwidget.devices import Device, Process
+from gpuwidget.devices import Device
 from gpuwidget.metrics import BOARD_METRICS
 from gpuwidget.sources.base import OF_THE_BOARD, WARMING_UP, Context, Every, Reading
 from gpuwidget.sources.dcgm.advice import how_to_turn_on
@@ -13,6 +13,7 @@ from gpuwidget.sources.nvml.discovery import Slice, describe_board, find_slices,
 from gpuwidget.sources.nvml.gateway import CallError, LostError, call, either, optional
 from gpuwidget.sources.nvml.gpm import GPM_ACTIVITY, GPM_METRICS, Gpm, supports_gpm
 from gpuwidget.sources.nvml.links import Links
+from gpuwidget.sources.nvml.processes import ProcessLister
 
 _UTILIZATION = ("gpu_util", "mem_util")
 _NOT_UNDER_MIG = "The driver does not report utilization under MIG."
@@ -23,7 +24,6 @@ _SLICE_NEEDS_DCGM = (
     "Activity is not measurable here: slices of this GPU report it only through DCGM. "
     "This does not mean idle."
 )
-_MAX_PID = 1 << 22
 
 
 class Board:
@@ -44,7 +44,7 @@ class Board:
         self._links: Links | None = None
         self._energy: int | None = None
         self._sensor_pace = Every(1.0)
-        self._process_pace = Every(2.0)
+        self._processes = ProcessLister(context.tree)
 
     def discover(self) -> None:
         try:
@@ -107,7 +107,7 @@ class Board:
         self.without_gpm = []
         self._energy = None
         self._sensor_pace.reset()
-        self._process_pace.reset()
+        self._processes = ProcessLister(self._context.tree)
 
     def _read(self, now: float) -> None:
         board = self.readings[self.device.id]
@@ -129,9 +129,7 @@ class Board:
             self._read_utilization(board)
         self._read_sensors(now, board)
         self._read_counters(now, board, instances)
-        if self._process_pace.due(now):
-            for handle, reading in [(self._handle, board)] if self.slices is None else slices:
-                reading.processes = self._processes(handle)
+        self._processes.read(now, [(self._handle, board)] if self.slices is None else slices)
         for reading in self.readings.values():
             reading.problem = None
 
@@ -198,24 +196,6 @@ class Board:
         elif self._links:
             self._links.close()
             self._links = None
-
-    def _processes(self, handle: Any) -> list[Process] | None:
-        found: dict[int, int | None] = {}
-        for kind in ("Compute", "Graphics", "MPSCompute"):
-            function = f"nvmlDeviceGet{kind}RunningProcesses"
-            try:
-                listed = either(f"{function}_v3", f"{function}_v2", handle)
-            except CallError:
-                if kind == "Compute":
-                    return None
-                continue
-            found = {entry.pid: entry.usedGpuMemory for entry in listed} | found
-        # Early 535 drivers changed the struct unannounced, which scrambles pids and sizes.
-        return [
-            self._context.tree.describe(pid, memory if memory is not None and memory < 1 << 44 else None)
-            for pid, memory in found.items()
-            if 0 < pid <= _MAX_PID
-        ]
 
     def close(self) -> None:
         while self._gpm:

@@ -1,6 +1,8 @@
 """GPM, the performance counters of Hopper and later: NVML's only source of activity for a slice."""
 
+import ctypes
 import math
+import struct
 from typing import Any
 
 import pynvml
@@ -28,6 +30,8 @@ _FIELDS = {
 }
 GPM_METRICS = tuple(_FIELDS)
 GPM_ACTIVITY = GPM_METRICS[:8]
+# A slot's return code and value. pynvml runs Python code for each attribute read, which was most of GPM's cost.
+_RESULT = struct.Struct(f"4xId{ctypes.sizeof(pynvml.c_nvmlGpmMetric_t) - 16}x")
 
 
 def supports_gpm(handle: Any) -> bool:
@@ -46,12 +50,9 @@ class Gpm:
         self._query = pynvml.c_nvmlGpmMetricsGet_t(
             version=pynvml.NVML_GPM_METRICS_GET_VERSION, numMetrics=len(_FIELDS)
         )
-        self._slots = [
-            (name, scale, slot)
-            for (name, (_, scale)), slot in zip(_FIELDS.items(), self._query.metrics, strict=False)
-        ]
-        for name, _, slot in self._slots:
-            slot.metricId = _FIELDS[name][0]
+        self._slots = self._query.metrics
+        for slot, (metric_id, _) in zip(self._slots, _FIELDS.values(), strict=False):
+            slot.metricId = metric_id
         self.failed = False
 
     def read(self, board: Any, now: float, readings: list[Reading]) -> None:
@@ -64,16 +65,21 @@ class Gpm:
         except CallError as error:
             reason = f"GPM counters: {error.reason}"
             self._primed, self.failed = False, True
+        values, reasons = ({}, dict.fromkeys(GPM_METRICS, reason)) if reason else self._results()
         for reading in readings:
-            if reason:
-                reading.miss(GPM_METRICS, reason, "gpm")
-                continue
-            for name, scale, slot in self._slots:
-                code, value = slot.nvmlReturn, slot.value
-                if code == 0 and math.isfinite(value):  # NaN can come with success
-                    reading.set(name, value * scale, "gpm")
-                else:
-                    reading.miss(name, CallError(code, "no GPM value").reason, "gpm")
+            reading.set_all(values, "gpm")
+            for name, why in reasons.items():
+                reading.miss(name, why, "gpm")
+
+    def _results(self) -> tuple[dict[str, float], dict[str, str]]:
+        values, reasons = {}, {}
+        results = _RESULT.iter_unpack(self._slots)
+        for (name, (_, scale)), (code, value) in zip(_FIELDS.items(), results, strict=False):
+            if code == 0 and math.isfinite(value):  # NaN can come with success
+                values[name] = value * scale
+            else:
+                reasons[name] = CallError(code, "no GPM value").reason
+        return values, reasons
 
     def _advance(self, board: Any) -> bool:
         while len(self._samples) < 2:
