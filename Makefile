@@ -22,7 +22,7 @@ bench: .venv/.dev .venv/.peers
 	$(BIN)/python -m benchmarks $(ARGS)
 
 screenshots: .venv/.dev
-	$(BIN)/python -m docs.screenshots
+	$(BIN)/python -m docs.screenshots $(ARGS)
 
 # A stamp for each of pyproject.toml's extras.
 .venv/.%: pyproject.toml

@@ -12,7 +12,7 @@ from playwright.sync_api import Page, sync_playwright
 from benchmarks import rig, storage
 from tests.browser.jupyter import Notebook, Server, launch_browser
 
-SECONDS = 20
+SECONDS = 30
 PERCENT_SHOWN = "[...document.querySelectorAll('.gw-panel b')].some(b => /\\d%/.test(b.textContent))"
 
 # A day of history for the open panel, in front of what it has sampled.
@@ -59,6 +59,7 @@ def main_thread_ms_per_second(page: Page) -> float:
         )
 
     page.mouse.move(0, 0)
+    devtools.send("HeapProfiler.collectGarbage")  # what the last step left is not this state's cost
     page.wait_for_timeout(3000)
     before = spent()
     page.wait_for_timeout(1000 * SECONDS)
@@ -93,8 +94,10 @@ def main() -> None:
         print(f"watch() to the first value in a fresh kernel: {statistics.median(firsts):.2f} s")
         print(f"a day of 8 GPUs opens in a fresh kernel in {statistics.median(opens):.2f} s")
 
-        notebook = Notebook(server, page, "import gpuwidget as gw\npanel = gw.watch()", ADD_A_DAY)
-        print(f"main thread, ms per second, JupyterLab alone: {main_thread_ms_per_second(page):.1f}")
+        notebook = Notebook(
+            server, page, "import gpuwidget as gw\npanel = gw.watch()", ADD_A_DAY, "panel.close()"
+        )
+        print("main thread, ms per second")
         seconds_to_first_value(notebook, 0)
         for history in ("a new panel", "a day of history"):
             notebook.button("All").click()
@@ -107,3 +110,5 @@ def main() -> None:
             notebook.button("Expand the GPU panel").click()
             if history == "a new panel":
                 notebook.run(1)
+        notebook.run(2)
+        print(f"JupyterLab with the panel closed: {main_thread_ms_per_second(page):.1f}")

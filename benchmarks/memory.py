@@ -42,8 +42,8 @@ def main() -> None:
     for _ in range(24):
         time.sleep(3600 / SPEED)
         sizes.append(sum(child.memory_info().rss for child in children) / 1e6)
-    recorder.halt()
-    ticks = recorder.path.with_name(f"{recorder.path.name}.journal").read_bytes().count(b"\ns,") // 8
+    recorder.stop()
+    ticks = len(recorder.recording.samples) // 8
     print(
         f"{len(children)} children, {ticks} ticks: {sizes[0]:.1f} MB after an hour, {sizes[-1]:.1f} MB after a day"
     )

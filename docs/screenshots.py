@@ -1,8 +1,9 @@
 """Photographs every view in real JupyterLab, in both themes and at three widths: `make screenshots`.
 
-All go to build/screenshots. The README's picture is also written to docs/panel.png.
+They go to build/screenshots, and the README's picture to docs/panel.png. `ARGS="slice readme"` takes only some.
 """
 
+import sys
 import tempfile
 from pathlib import Path
 
@@ -29,6 +30,7 @@ VIEWS = {
     "node": "simulate='node'",
     "slice": "simulate='slice'",
     "unmeasurable": "devices=0",
+    "two": "simulate=True",
     "many": "devices='all'",
     "job": "run",
 }
@@ -59,16 +61,16 @@ def photograph(server: Server, page: Page, name: str, dock: bool) -> None:
 
 def photograph_for_readme(server: Server, page: Page) -> None:
     page.set_viewport_size({"width": 1120, "height": 840})
-    notebook = Notebook(
-        server,
-        page,
+    name = server.write(
         "import gpuwidget as gw\nfrom model import load_data, train\n\n"
         "panel = gw.watch(simulate='stalls', interval=0.5)",
         "data = load_data()",
         "with gw.record('full.parquet', simulate='gpu'):\n    train(12)",
-        "gw.load('full.parquet').summary()[['sm_active_mean', 'tensor_active_mean']].reset_index(drop=True)",
+        "gw.load('full.parquet').forecast().round(2)",
         "train(600)",
     )
+    (server.folder / name).rename(server.folder / "train.ipynb")
+    notebook = Notebook(server, page, name="train.ipynb")
     notebook.command("application:toggle-left-area")
     for index in range(4):
         notebook.run(index)
@@ -77,7 +79,7 @@ def photograph_for_readme(server: Server, page: Page) -> None:
     page.screenshot(path="docs/panel.png")
 
 
-def main() -> None:
+def main(wanted: list[str]) -> None:
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         driver = Driver(build(Path(scratch)), Path(scratch, "state"))
         for board in [driver.gpu(A100), *(driver.gpu() for _ in range(7))]:
@@ -88,14 +90,15 @@ def main() -> None:
         (server.folder / "model.py").write_text(SETUP)
         browser = launch_browser(playwright)
         try:
-            for name in VIEWS:
+            for name in [name for name in VIEWS if name in wanted]:
                 for dock in (True, False):
                     with browser.new_page(viewport={"width": 1400, "height": 1250}) as page:
                         photograph(server, page, name, dock)
-            photograph_for_readme(server, browser.new_page(device_scale_factor=1.5))
+            if "readme" in wanted:
+                photograph_for_readme(server, browser.new_page(device_scale_factor=1.5))
         finally:
             server.close()
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] or [*VIEWS, "readme"])

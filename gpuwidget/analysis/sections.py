@@ -86,10 +86,19 @@ def _devices(recording: Recording) -> Section:
         [str(name), *(quantity(row[column], _COLUMNS[column][1]) for column in shown)]
         for name, row in table.iterrows()
     ]
-    scopes = recording.metrics
-    own = scopes.loc[(scopes["scope"] == "process") & scopes["reason"].isna(), "metric"].unique()
-    lines += [f"{METRICS[name].label} counts your own processes only." for name in own]
+    lines += _own_process_notes(recording)
     return Section("Devices", [["", *(_COLUMNS[name][0] for name in shown)], *rows], lines)
+
+
+def _own_process_notes(recording: Recording) -> list[str]:
+    scopes, devices = recording.metrics, recording.devices
+    own = scopes[(scopes["scope"] == "process") & scopes["reason"].isna()]
+    lines = []
+    for metric, ids in own.groupby("metric", sort=False)["device"]:
+        models = ", ".join(devices.loc[ids, "name"].fillna("some GPUs").unique())
+        where = "" if len(ids) == len(devices) else f" on {models}"
+        lines.append(f"{METRICS[str(metric)].label} counts your own processes only{where}.")
+    return lines
 
 
 def _condensed(table: pd.DataFrame, working: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:

@@ -58,8 +58,12 @@ sampling_options = _together(
 
 recording_options = _together(
     click.option("--label", help="The run's name in comparisons (default: the file's stem)."),
-    click.option("--tag", "tags", multiple=True, metavar="KEY=VALUE", help="A note to store; may be repeated."),
-    click.option("--text/--no-text", default=True, help="Store the command or the cell's first line (the default)."),
+    click.option(
+        "--tag", "tags", multiple=True, metavar="KEY=VALUE", help="A note to store; may be repeated."
+    ),
+    click.option(
+        "--text/--no-text", default=True, help="Store the command or the cell's first line (the default)."
+    ),
 )
 
 log_hints = _together(

@@ -59,7 +59,9 @@ class ProcessTree:
         ]
         percent = 100 / (now - self._measured)
         self._cpu_seconds, self._measured = seconds, now
-        return HostUse(sum(spent) * percent, max(spent) * percent, self._cores, self._memory) if spent else None
+        return (
+            HostUse(sum(spent) * percent, max(spent) * percent, self._cores, self._memory) if spent else None
+        )
 
     def describe(self, pid: int, memory: int | None) -> Process:
         """Name a process that a driver lists, as far as its pid can be trusted."""

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuwidget.analysis.summary import BLOCK_ROWS
 from gpuwidget.metrics import METRICS
 from gpuwidget.recording.journal_reader import parse_rows
 from gpuwidget.recording.model import Recording
@@ -43,7 +44,9 @@ def rows_from_recording(recording: Recording, numbers: Mapping[str, int]) -> Row
     rate = (samples["energy"] - before.fillna(0)) / samples["dt"]
     number = np.array([numbers[id_] for id_ in recording.devices.index], dtype=float)[device.cat.codes]
     table = samples.assign(device=number, energy=rate)[["device", "elapsed", "dt", *METRICS]]
-    return table.sort_values("elapsed", kind="stable").to_numpy(dtype=float)
+    if not table["elapsed"].is_monotonic_increasing:
+        table = table.sort_values("elapsed", kind="stable")
+    return table.to_numpy(dtype=float)
 
 
 def samples_from_rows(rows: Rows, ids: Sequence[str]) -> pd.DataFrame:
@@ -115,6 +118,8 @@ class History:
 
     def add(self, rows: Rows) -> bool:
         """Returns whether older rows were merged, in which case the browser needs a new snapshot."""
+        if not self._raw_count:
+            self._chunks.clear()  # which spares a saved run's rows a copy
         self._chunks.append(rows)
         self._raw_count += len(rows)
         self._devices = max(self._devices, int(rows[:, DEVICE].max(initial=0)) + 1)
@@ -126,7 +131,10 @@ class History:
         while self.merged_until / self._width > self._buckets:
             self._width *= 2
         old = raw[:, TIME] <= self.merged_until
-        self.merged = merge(np.concatenate([self.merged, merge(raw[old], self._width)]), self._width)
+        # Block by block, since copies of a whole day take longer to allocate than to merge.
+        blocks = (slice(start, start + BLOCK_ROWS) for start in range(0, len(raw), BLOCK_ROWS))
+        parts = [merge(raw[block][old[block]], self._width) for block in blocks]
+        self.merged = merge(np.concatenate([self.merged, *parts]), self._width)
         self._chunks = [raw[~old]]
         self._raw_count = len(self._chunks[0])
         return True

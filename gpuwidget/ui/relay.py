@@ -77,10 +77,11 @@ class Relay:
         self._thread = threading.Thread(target=self._run, name="gpuwidget panel", daemon=True)
 
     def start(self) -> None:
-        if self._scene.saved:
-            self._keep.run(force=True)  # at once, since a script that exports the notebook does not wait
-            self._diagnose.run(force=True)
         self._thread.start()
+        if self._scene.saved:  # these read only the recording, which never changes
+            self._keep.run(force=True)  # here, since a script that exports the notebook does not wait
+            self._diagnose.run(force=True)
+            self.answer()
 
     def post(self, item: Batch | Callable[[], None]) -> None:
         """Hand over a batch, or a call to make in the relay's thread."""

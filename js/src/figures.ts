@@ -10,7 +10,7 @@ export class Figure {
   private view: { remove(): void } | undefined;
   private started = false;
   private line: Trace = { x: [], y: [] };
-  private drawn = "";
+  private drawn: Trace | undefined;
 
   constructor(
     private manager: WidgetManager,
@@ -25,9 +25,8 @@ export class Figure {
         this.el.textContent = "bqplot is missing here: run gpuwidget doctor";
       });
     }
-    const signature = `${line.x}${line.y}`;
-    if (!this.mark || signature === this.drawn) return;
-    this.drawn = signature;
+    if (!this.mark || (this.drawn && same(line.x, this.drawn.x) && same(line.y, this.drawn.y))) return;
+    this.drawn = line;
     // bqplot logs errors for an empty mark.
     if (line.x.length < 2) this.mark.set_state({ visible: false });
     else this.mark.set_state({ x: Float32Array.from(line.x), y: Float32Array.from(line.y), visible: true });
@@ -52,6 +51,10 @@ export class Figure {
     this.view?.remove();
     this.view = this.mark = undefined;
     this.started = false;
-    this.drawn = "";
+    this.drawn = undefined;
   }
+}
+
+function same(one: number[], other: number[]): boolean {
+  return one.length === other.length && one.every((value, place) => Object.is(value, other[place]));
 }

@@ -32,7 +32,7 @@ class Placement {
     this.shownAt = performance.now();
     this.note(this.farewell ?? "Starting the GPU panel…");
     if (!this.farewell) {
-      this.timer ??= setInterval(() => this.tend(), 250);
+      this.timer ??= setInterval(() => this.tend(), 1000);
       this.app.feed.greet();
       this.tend();
     }

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import gpuwidget as gw
+from gpuwidget.analysis.text import summary_text
 from tests.helpers import record_briefly
 from tests.standin import driver as nvml
 
@@ -49,3 +50,9 @@ def test_the_sources_import_nothing_heavy():
     script = "import sys, gpuwidget.sources.registry; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert not {"numpy", "pandas", "ipywidgets", "traitlets"} & set(loaded.split())
+
+
+def test_an_unused_integrated_gpu_is_no_working_device_and_its_scope_is_named(mixed, path):
+    recording = record_briefly(path)
+    assert recording.working_devices["vendor"].tolist() == ["nvidia", "amd"]
+    assert f"own processes only on {recording.devices['name'].iloc[2]}." in summary_text(recording)

@@ -4,7 +4,7 @@ import { h, List, setAttribute, setText, show } from "../dom";
 import type { Figure } from "../figures";
 import { quantity } from "../format";
 import type { Lens } from "../lens";
-import { trace } from "../trace";
+import { Pace, type Trace, trace } from "../trace";
 import type { Device } from "../types";
 import { Plot } from "./plot";
 import { Selection, type Subject } from "./selection";
@@ -17,6 +17,8 @@ class Chart {
   private label = h("span", "gw-muted");
   private value = h("b", "gw-value");
   private scale = h("span", "gw-scale gw-muted");
+  private pace = new Pace();
+  private line: Trace = { x: [], y: [] };
   readonly el: HTMLElement;
 
   constructor(private figure: Figure) {
@@ -35,7 +37,10 @@ class Chart {
     setAttribute(this.el, "title", explain(store, device, metric, value));
     setAttribute(this.el, "data-metric", metric);
     setAttribute(this.el, "data-family", family(store, metric));
-    this.figure.draw(trace(store.seriesOf(device), store.column(metric), lens.range, top, BUCKETS));
+    const series = store.seriesOf(device);
+    if (this.pace.due(store.now, lens.range, series, metric, top))
+      this.line = trace(series, store.column(metric), lens.range, top, BUCKETS);
+    this.figure.draw(this.line);
   }
 }
 

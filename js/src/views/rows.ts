@@ -3,7 +3,7 @@
 import { h, List, setAttribute, setText, show } from "../dom";
 import { deviceLabel, gibibytes, modelName, quantity } from "../format";
 import type { Lens } from "../lens";
-import { type Trace, trace } from "../trace";
+import { Pace, type Trace, trace } from "../trace";
 import type { Device, Metric } from "../types";
 import { MetricPicker, mean, trouble } from "./picker";
 import { Plot } from "./plot";
@@ -65,6 +65,10 @@ export class Rows {
     setAttribute(this.el, "data-family", family(lens.store, metric.name));
     this.el.classList.toggle("gw-dense", devices.length >= DENSE_FROM);
     this.el.classList.toggle("gw-wide-values", metric.unit !== "%");
+    this.el.classList.toggle(
+      "gw-slices",
+      devices.every((device) => device.kind === "slice"),
+    );
     // An open-ended scale is shared, so that the rows can be compared.
     const top =
       metric.top === null ? Math.max(...devices.map((device) => lens.top(device, metric.name))) : null;
@@ -99,6 +103,7 @@ export class Rows {
     const { lens } = this;
     const [name, value, memory, power] = [h("span", "gw-name"), h("b"), h("span"), h("span")];
     const canvas = h("canvas");
+    const pace = new Pace();
     const word = h("span", "gw-word");
     const row = h("button", "gw-row", name, h("span", "gw-canvas", canvas, word), value, memory, power);
     const heading = h("div", "gw-board gw-muted");
@@ -131,11 +136,10 @@ export class Rows {
       setAttribute(row, "title", `${about}\n${explain(lens.store, device, metric.name, current)}`);
       const column = lens.store.column(metric.name);
       const scale = top ?? lens.top(device, metric.name);
-      paint(
-        canvas,
-        trace(lens.store.seriesOf(device), column, lens.range, scale, this.frame.width / 2),
-        this.frame,
-      );
+      const series = lens.store.seriesOf(device);
+      const { colour, width } = this.frame;
+      if (pace.due(lens.store.now, lens.range, series, column, scale, colour, width))
+        paint(canvas, trace(series, column, lens.range, scale, width / 2), this.frame);
     };
     return { el: h("div", "", heading, row), update };
   }
