@@ -2,6 +2,8 @@
 
 import ast
 import shlex
+from itertools import takewhile
+from types import CodeType
 from typing import Any
 
 import click
@@ -33,8 +35,11 @@ def _parse(command: click.Command, line: str) -> dict[str, Any] | None:
     """The options that the line gives, or None if it asked for help."""
     from IPython.core.error import UsageError
 
+    words = shlex.shlex(line, posix=True)
+    words.whitespace_split, words.commenters = True, ""  # shlex would also take the # of run#1 for a comment
     try:
-        context = command.make_context(command.name, shlex.split(line, comments=True))
+        arguments = list(takewhile(lambda word: not word.startswith("#"), words))
+        context = command.make_context(command.name, arguments)
     except click.exceptions.Exit:
         return None
     except click.ClickException as error:
@@ -60,22 +65,21 @@ def load_ipython_extension(shell: Any) -> None:
         options = _parse(_record_line, line)
         if options is None:
             return None
+        body, value = _compile(shell, cell)
         with record(tags=parse_tags(options.pop("tags", ())), **options) as recorder:
-            result = _run_body(shell, cell)
+            exec(body, shell.user_global_ns, shell.user_ns)
+            result = value and eval(value, shell.user_global_ns, shell.user_ns)
         print(summary_text(recorder.recording, brief=True))  # noqa: T201
-        return result
+        return None if cell.rstrip().endswith(";") else result
 
     shell.register_magic_function(gpuwatch, "line")
     shell.register_magic_function(gpurecord, "cell")
 
 
-def _run_body(shell: Any, cell: str) -> Any:
-    """Run it as `%%time` does: an exception stops the notebook, and the last expression is the cell's value."""
+def _compile(shell: Any, cell: str) -> tuple[CodeType, CodeType | None]:
+    """The statements and the last expression, to be run as `%%time` does: an exception stops the notebook."""
     source = shell.transform_cell(cell)
-    name = shell.compile.cache(source, shell.execution_count, raw_code=cell)
+    name = shell.compile.cache(source, shell.displayhook.prompt_count, raw_code=cell)
     body = shell.transform_ast(shell.compile.ast_parse(source, filename=name))
     last = body.body.pop() if body.body and isinstance(body.body[-1], ast.Expr) else None
-    exec(shell.compile(body, name, "exec"), shell.user_global_ns, shell.user_ns)
-    if last is None:
-        return None
-    return eval(shell.compile(ast.Expression(last.value), name, "eval"), shell.user_global_ns, shell.user_ns)
+    return shell.compile(body, name, "exec"), last and shell.compile(ast.Expression(last.value), name, "eval")

@@ -64,7 +64,6 @@ _TABLE = (
 
 METRICS: dict[str, Metric] = {metric.name: metric for metric in _TABLE}
 BOARD_METRICS = tuple(metric.name for metric in _TABLE if metric.scope == "board")
-DEVICE_METRICS = tuple(metric.name for metric in _TABLE if metric.scope == "device")
 
 BUSY = ("gpu_util", "engine_active")
 """Busy is the first of these that has a value."""

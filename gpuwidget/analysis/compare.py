@@ -3,7 +3,7 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -33,13 +33,17 @@ class ComparedRuns:
     """Lesser caveats. Those that could change the choice are in the verdict."""
 
     @property
+    def _ranked(self) -> pd.DataFrame:
+        return self.table.loc[verdict.finished(self.runs) or list(self.runs)]
+
+    @property
     def fastest(self) -> str:
-        return str(self.table["duration"].idxmin())
+        return str(self._ranked["duration"].idxmin())
 
     @property
     def cheapest(self) -> str | None:
         """None if any run's cost is unknown."""
-        costs = self.table["cost"]
+        costs = self._ranked["cost"]
         return str(costs.idxmin()) if costs.notna().all() else None
 
     def __repr__(self) -> str:
@@ -49,7 +53,7 @@ class ComparedRuns:
 def compare_runs(
     *runs: Any, span: SpanChoice | Sequence[SpanChoice] = None, rates: Mapping[str, float] | None = None
 ) -> ComparedRuns:
-    given = runs[0] if len(runs) == 1 and isinstance(runs[0], list | tuple) else runs
+    given = _unpacked(runs[0]) if len(runs) == 1 else runs
     if len(given) < 2:
         raise Error(f"A comparison needs two runs or more; got {len(given)}.")
     spans = [span] * len(given) if isinstance(span, str) or not isinstance(span, Sequence) else span
@@ -64,6 +68,12 @@ def compare_runs(
     table = _table(groups, rates)
     notes = (*_span_notes(whole, spans), *verdict.notes(groups, table))
     return ComparedRuns(groups, table, verdict.verdict(groups, table), notes)
+
+
+def _unpacked(runs: Any) -> Sequence[Any]:
+    if isinstance(runs, Mapping):
+        return [replace(_recording(run), label=str(label)) for label, run in runs.items()]
+    return list(runs) if isinstance(runs, Iterable) and not isinstance(runs, str) else [runs]
 
 
 def _recording(run: Any) -> Recording:

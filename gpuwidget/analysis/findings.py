@@ -10,6 +10,7 @@ from gpuwidget.analysis.naming import device_names, listed, printable
 from gpuwidget.analysis.rules import Observation, Subject, observe, percent
 from gpuwidget.analysis.thresholds import Thresholds
 from gpuwidget.analysis.tracks import tracks
+from gpuwidget.errors import Error
 from gpuwidget.recording.model import Recording
 
 __all__ = ["CODES", "Finding", "Thresholds", "digest", "find"]
@@ -51,6 +52,8 @@ class Finding:
 
 def find(recording: Recording, thresholds: Thresholds | None = None) -> list[Finding]:
     """A finding for each device and code, most important first."""
+    if not isinstance(thresholds, Thresholds | None):
+        raise Error(f"thresholds takes a gpuwidget.Thresholds(busy=60, ...); got {thresholds!r}.")
     limits, context = thresholds or Thresholds(), Context(recording)
     subjects = [Subject(track, limits, context) for track in tracks(recording)]
     lagging = dict(_stragglers(subjects, limits))

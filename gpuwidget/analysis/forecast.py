@@ -62,19 +62,33 @@ def forecast(recording: Recording) -> pd.DataFrame:
         )
     if "power" not in load.signals:
         notes.append("Power or its limit is unknown, so it rests on utilization alone.")
+    doubt = _doubt(recording, track)
+    notes += [doubt] if doubt else []
     table.attrs = {
+        "doubtful": bool(doubt),
         "extrapolated": extrapolated,
         "notes": [*notes, "Run it on the slice and compare to be sure."],
     }
     return table
 
 
+def _doubt(recording: Recording, track: Track) -> str | None:
+    if recording.failure:
+        return "The program failed, perhaps before it reached its usual load and memory."
+    if track.size < Thresholds.min_samples:
+        return (
+            f"It rests on only {track.size} sample(s), which may miss the usual load and the peak of memory."
+        )
+    return None
+
+
 def recommendation(recording: Recording) -> str | None:
-    """The forecast in a sentence or two, or None if there is no forecast."""
+    """The forecast in a sentence or two, or None if there is none that can stand without its caveats."""
     try:
-        return recommend(forecast(recording))
+        table = forecast(recording)
     except Error:
         return None
+    return None if table.attrs["doubtful"] else recommend(table)
 
 
 def recommend(table: pd.DataFrame) -> str:

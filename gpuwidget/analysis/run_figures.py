@@ -5,6 +5,7 @@ import math
 import pandas as pd
 
 from gpuwidget.analysis.sections import figures
+from gpuwidget.analysis.summary import WHOLE, coverage
 from gpuwidget.analysis.thresholds import Thresholds
 from gpuwidget.recording.model import Recording
 
@@ -27,7 +28,7 @@ def run_figures(recording: Recording) -> dict[str, float]:
         "sm_count": _total(devices["sm_count"]),
         "active_sms": _total(means["sm_active_mean"] / 100 * devices["sm_count"]),
         "peak_memory": means["mem_used_max"].sum(min_count=1),
-        "energy": _total(energy.mask(sliced)),
+        "energy": _total(energy.mask(sliced)) if coverage(recording) >= WHOLE else math.nan,
         "slices": sliced.sum(),
         "idle_devices": (means["busy_mean"] <= Thresholds.idle).sum(),
     }

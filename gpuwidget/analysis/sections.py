@@ -10,6 +10,7 @@ from gpuwidget.analysis.forecast import forecast, recommend
 from gpuwidget.analysis.naming import device_names, fraction, hardware
 from gpuwidget.analysis.summary import caveats, summarise
 from gpuwidget.analysis.thresholds import Thresholds
+from gpuwidget.analysis.tracks import tracks
 from gpuwidget.errors import Error
 from gpuwidget.metrics import METRICS
 from gpuwidget.recording import schema
@@ -55,11 +56,20 @@ def summary_sections(recording: Recording, thresholds: Thresholds | None = None)
     sections = [
         _devices(recording),
         _spans(recording),
-        Section("Findings", lines=found or ["None."]),
+        Section("Findings", lines=found or [_why_no_findings(recording, thresholds or Thresholds())]),
         _forecast(recording),
         Section("Notes", lines=notes(recording)),
     ]
     return [section for section in sections if section.table or section.lines]
+
+
+def _why_no_findings(recording: Recording, limits: Thresholds) -> str:
+    most = max((track.size for track in tracks(recording)), default=0)
+    return (
+        "None."
+        if most >= limits.min_samples
+        else f"Too few samples to judge: {most} of {limits.min_samples}."
+    )
 
 
 def notes(recording: Recording) -> list[str]:

@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from gpuwidget.metrics import METRICS
+from gpuwidget.metrics import BUSY, METRICS
 from gpuwidget.recording.model import Recording
 
+WHOLE = 0.9
+"""With less coverage than this, a total such as energy is not the run's."""
 BLOCK_ROWS = 1 << 15  # the temporaries of a block stay in the cache, so that time grows linearly over days
 
 
@@ -30,9 +32,25 @@ def summarise(recording: Recording) -> pd.DataFrame:
     return table
 
 
+def coverage(recording: Recording) -> float:
+    """The least share of the run for which a working device has values, if something went wrong in sampling."""
+    if recording.events.empty or recording.samples.empty or not recording.duration > 0:
+        return 1.0
+    samples = recording.samples
+    known = samples[[*BUSY, "mem_used", "power"]].notna().any(axis=1)
+    seconds = (samples["dt"] * known).groupby(samples["device"], observed=False).sum()
+    return float(seconds[recording.working_devices.index].min() / recording.duration)
+
+
 def caveats(recording: Recording) -> list[str]:
     """What must be said beside this recording's figures."""
     said = ["Simulated data, not a real GPU."] if recording.simulated else []
     if recording.interrupted:
         said.append("Interrupted or still running: the recording has no proper end.")
+    elif recording.failure:
+        said.append(f"The program ended with {recording.failure}, so its work may be incomplete.")
+    if (share := coverage(recording)) < WHOLE:
+        said.append(
+            f"A device was measured for only {100 * share:.0f} % of the run; its figures cover that part."
+        )
     return said + list(recording.notes) + list(recording.events["message"].unique()[:5])

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from gpuwidget.analysis.naming import listed, model_name, share_in_words
+from gpuwidget.analysis.summary import WHOLE, coverage
 from gpuwidget.analysis.tracks import working_facts
 from gpuwidget.recording.model import Recording
 from gpuwidget.units import quantity
@@ -14,6 +15,7 @@ Groups = Mapping[str, Sequence[Recording]]
 
 _RESOLUTION = 0.01
 """Even without repeats, a difference under 1 % is a tie."""
+_BRIEF_SECONDS = 0.5
 
 
 def verdict(groups: Groups, table: pd.DataFrame) -> str:
@@ -24,8 +26,28 @@ def verdict(groups: Groups, table: pd.DataFrame) -> str:
             f"to {quantity(only['duration_max'], 's')}. Give them different labels to rank them."
         ]
     else:
-        said = [*(_against_first(table, label) for label in table.index[1:]), _choice(table)]
-    return " ".join(said + _warnings(groups, table))
+        ranked = finished(groups)
+        others = ranked[1:] if table.index[0] in ranked else []
+        choice = _choice(table.loc[ranked]) if len(ranked) > 1 else "Run it to its end, and compare again."
+        said = [*(_against_first(table, label) for label in others), choice]
+    return " ".join(_cut_short(groups) + said + _warnings(groups, table))
+
+
+def finished(groups: Groups) -> list[str]:
+    """The labels whose runs all did their work to the end. A crash is quick and cheap, and must not win."""
+    return [label for label, runs in groups.items() if not any(map(_ending, runs))]
+
+
+def _ending(run: Recording) -> str | None:
+    return "was interrupted" if run.interrupted else run.failure and f"ended with {run.failure}"
+
+
+def _cut_short(groups: Groups) -> list[str]:
+    return [
+        f"{'A run of ' if len(runs) > 1 else ''}{_name(label)} {ending}, so its time may be too short to rank."
+        for label, runs in groups.items()
+        if (ending := next(filter(None, map(_ending, runs)), None))
+    ]
 
 
 def _name(label: object) -> str:
@@ -83,7 +105,10 @@ def _choice(table: pd.DataFrame) -> str:
     if table["cost"].isna().any():
         unknown = listed(map(_name, table.index[table["gpu_share"].isna()]))
         lead = "" if len(quick) > 1 else f"{_name(quick[0])} is the fastest. "
-        return f"{lead}Cost is unknown, because the share of a GPU is unknown for {unknown}: give profile= or rates=."
+        return (
+            f"{lead}Cost is unknown, because the share of a GPU is unknown for {unknown}: "
+            "give rates=, or profile= when loading."
+        )
     cheap = _best(table, "cost")
     both = [label for label in cheap if label in quick]
     if len(both) > 1:
@@ -113,9 +138,13 @@ def _warnings(groups: Groups, table: pd.DataFrame) -> list[str]:
         unlike = ", so their shares are not worth the same: give rates=" if table["rate"].isna().all() else ""
         said.append(f"The runs used different GPU models ({listed(filter(None, models))}){unlike}.")
     if labels := _labels(groups, lambda run: run.time_estimated):
-        said.append(f"The duration of {labels} is estimated from the number of samples: give duration=.")
-    if labels := _labels(groups, lambda run: run.interrupted):
-        said.append(f"{labels} did not end properly, so the time may be too short.")
+        said.append(
+            f"The duration of {labels} is estimated from the number of samples: give duration= when loading."
+        )
+    if labels := _labels(groups, lambda run: run.duration < _BRIEF_SECONDS):
+        said.append(f"{labels} took under {_BRIEF_SECONDS} s, which says little; check that the work ran.")
+    if labels := _labels(groups, lambda run: coverage(run) < WHOLE):
+        said.append(f"A device of {labels} went unmeasured for part of the run.")
     if labels := listed(map(_name, table.index[table["busy"].isna() & table["sm_active"].isna()])):
         said.append(f"Activity was not measured for {labels}, which does not mean idle.")
     if labels := _labels(groups, lambda run: run.simulated):
@@ -135,7 +164,7 @@ def notes(groups: Groups, table: pd.DataFrame) -> list[str]:
     if labels := _labels(metered, lambda run: not run.samples["energy"].notna().any()):
         said.append(f"The energy of {labels} is estimated as mean power × time.")
     if labels := _labels(groups, lambda run: any(not facts["name"] for facts in working_facts(run))):
-        said.append(f"The GPU model of {labels} is unknown; give gpu= to name it.")
+        said.append(f"The GPU model of {labels} is unknown; give gpu= when loading.")
     if labels := listed(map(_name, table.index[table["idle_devices"] > 0])):
         said.append(f"Some devices of {labels} were idle, and count towards its share all the same.")
     for column, what in (("sm_active", "SM activity"), ("peak_memory", "Memory")):

@@ -34,5 +34,6 @@ def demo(folder: Path, jupyter_options: tuple[str, ...]) -> None:
         if not notebook.exists():
             notebook.write_bytes(resources.files("gpuwidget.demo").joinpath("demo.ipynb").read_bytes())
     as_root = ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []  # as in a container
+    click.echo(f"Starting JupyterLab on {notebook}. Open it there, and choose Run > Run All Cells.", err=True)
     os.chdir(folder)
     os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", notebook.name, *as_root, *jupyter_options])

@@ -1,10 +1,13 @@
 """`gpuwidget record`: records around a command, for a while, or until interrupted."""
 
+import errno
 import os
+import shutil
 import signal
 import subprocess
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import click
@@ -44,6 +47,9 @@ def record(
       gpuwidget record -o job.parquet --job current -- srun python train.py
     """
     pairs = parse_tags(tags)
+    if command and not shutil.which(command[0]):  # before a mistyped command displaces an earlier recording
+        exists = "/" in command[0] and Path(command[0]).exists()
+        raise SystemExit(_cannot_run(command, errno.EACCES if exists else errno.ENOENT))
     recorder = Recorder(output, check_options(**options), label=label, tags=pairs, text=text, command=command)
     signals = _Signals()
     if not command:
@@ -97,21 +103,29 @@ def _run(command: tuple[str, ...], duration: float | None, signals: _Signals, re
         child = subprocess.Popen(command, close_fds=False)
     except OSError as error:
         _finish(recorder, interrupted=True)
-        tell(f"Cannot run {command[0]}: {error.strerror}.")
-        return 127 if isinstance(error, FileNotFoundError) else 126
+        return _cannot_run(command, error.errno or errno.ENOEXEC)
     signals.pass_to(child)
     with suppress(subprocess.TimeoutExpired):
         child.wait(duration)
     killed = child.returncode in (-signal.SIGKILL, 128 + signal.SIGKILL)
-    _finish(recorder, interrupted=signals.terminated or killed)
-    status = child.wait()
-    return 128 - status if status < 0 else status
+    failure = f"exit status {_status(child.returncode)}" if child.returncode else None
+    _finish(recorder, interrupted=signals.terminated or killed, failure=failure)
+    return _status(child.wait())
 
 
-def _finish(recorder: Recorder, *, interrupted: bool) -> None:
+def _status(code: int) -> int:
+    return 128 - code if code < 0 else code
+
+
+def _cannot_run(command: tuple[str, ...], code: int) -> int:
+    tell(f"Cannot run {command[0]}: {os.strerror(code)}.")
+    return 127 if code == errno.ENOENT else 126
+
+
+def _finish(recorder: Recorder, *, interrupted: bool, failure: str | None = None) -> None:
     """Nothing that fails here may change the command's exit status."""
     try:
-        recorder.halt(interrupted=interrupted)
+        recorder.halt(interrupted=interrupted, failure=failure)
         with progress(f"Sealing {recorder.path.name}"):
             recording = recorder.stop()
         from gpuwidget.analysis.text import summary_text

@@ -11,6 +11,8 @@ from gpuwidget.recording.model import Recording
 
 INSIDE = 0.9
 """A sample counts for a span if this much of it lies inside, so a short span never gets its neighbour's figures."""
+UNWINDING_SECONDS = 1.0
+"""A span that ended longer than this before the run did is untouched by how the run ended."""
 
 
 def matching_spans(recording: Recording, choice: str | int) -> pd.DataFrame:
@@ -74,8 +76,11 @@ def excerpt(recording: Recording, choice: str | int) -> Recording:
     spans = recording.spans.assign(start=clock(recording.spans["start"]), end=clock(recording.spans["end"]))
     processes = recording.processes[recording.processes["elapsed"] <= chosen["end"].max()]
     events = recording.events[recording.events["elapsed"].between(chosen["start"].min(), chosen["end"].max())]
+    ended_before = chosen["end"].max() < recording.duration - UNWINDING_SECONDS
     return replace(
         recording,
+        interrupted=recording.interrupted and not ended_before,
+        info={key: fact for key, fact in recording.info.items() if not (key == "failure" and ended_before)},
         samples=kept,
         host=clock.cut(recording.host),
         spans=spans[spans["end"] > spans["start"]].reset_index(drop=True),

@@ -25,6 +25,16 @@ def target(path: str | os.PathLike[str]) -> Path:
     return resolved
 
 
+def parquet_target(path: str | os.PathLike[str]) -> Path:
+    resolved = target(path)
+    if resolved.suffix.lower() in (".csv", ".json", ".html"):
+        raise Error(
+            f"A recording is a Parquet file, so name it {resolved.stem}.parquet; "
+            f"`gpuwidget export` turns it into {resolved.suffix}."
+        )
+    return resolved
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     try:

@@ -1,7 +1,7 @@
 """`load`: opens a recording, its journal, or another tool's log, recognised by content."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,7 +29,11 @@ def load(
     The hints fill in what a log does not say, and a recording of our own ignores them: `interval` or `duration`
     (seconds) give the time axis, `columns` the query of a `noheader` log, `gpu` and `profile` the hardware.
     """
-    paths = [Path(one).expanduser() for one in ([path] if isinstance(path, str | os.PathLike) else path)]
+    given = list(path) if isinstance(path, Iterable) and not isinstance(path, str) else [path]
+    for one in given:
+        if not isinstance(one, str | os.PathLike):
+            raise Error(f"Give the path of a recording or a log, or a list of paths; got {one!r:.80}.")
+    paths = [Path(one).expanduser() for one in given]
     if not paths:
         raise Error("There is nothing to load: the list of files is empty.")
     try:
@@ -39,7 +43,7 @@ def load(
             recording = open_logs(paths, hints)
     except OSError as error:
         raise Error(f"Cannot read {error.filename or path}: {error.strerror or error}.") from error
-    return recording if label is None else replace(recording, label=label)
+    return recording if label is None else replace(recording, label=str(label))
 
 
 def find_journal(path: Path) -> Path | None:

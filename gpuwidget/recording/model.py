@@ -88,6 +88,11 @@ class Recording:
         return bool(self.devices["simulated"].any())
 
     @property
+    def failure(self) -> str | None:
+        """How the recorded program failed, if it did: an exception's type, or its exit status."""
+        return self.info.get("failure")
+
+    @property
     def working_devices(self) -> pd.DataFrame:
         """The devices that the run computed on: mine if any are, and never a board beside its own slices."""
         units = self.devices[~self.devices.index.isin(self.devices["parent"].dropna())]

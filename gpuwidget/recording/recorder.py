@@ -5,6 +5,7 @@ import concurrent.futures.thread  # noqa: F401  pyarrow needs it to seal, and at
 import json
 import os
 import socket
+import sys
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
@@ -20,6 +21,8 @@ from gpuwidget.sampling.session import Batch, Session
 
 if TYPE_CHECKING:
     from gpuwidget.recording.model import Recording
+
+_running: list["Recorder"] = []
 
 
 def record(
@@ -77,13 +80,16 @@ class Recorder:
 
         Only naming another job that cannot be sampled is an error even then.
         """
-        self.path = files.target(path)
+        self.path = files.parquet_target(path)
         info = describe_run(options, self.path.stem if label is None else label, tags)
         self._ledger = Ledger()
         self._sealed: Recording | None = None
         self._started = self._halting = self.stopped = False
         self._sealing = threading.RLock()
         self._journal = files.create_journal(self.path)
+        # Running a cell again loses the handle on its earlier recorder, which would then never end.
+        for earlier in [other for other in _running if other.path == self.path]:
+            earlier._stop_quietly()
         self._session = Session(options, self._journal.fileno(), live=False)
         try:
             self._session.send("info", **info, command=list(command) if command and text else None)
@@ -98,7 +104,8 @@ class Recorder:
             self._remove_journal()
             raise
         spans.join(self._session, text=text)
-        atexit.register(self._stop_quietly)
+        _running.append(self)
+        atexit.register(self._stop_at_exit)
         self._started = True
         self._seal_if_ended()
 
@@ -148,9 +155,11 @@ class Recorder:
         """False once sampling has ended, as it does by itself when a watched job ends."""
         return self._session.running
 
-    def halt(self, *, interrupted: bool = False) -> None:
-        """End sampling without sealing yet. `interrupted` marks a run that was cut short."""
+    def halt(self, *, interrupted: bool = False, failure: str | None = None) -> None:
+        """End sampling without sealing yet. `interrupted` marks a killed run, and `failure` one that went wrong."""
         self._halting = True
+        if failure:
+            self._session.send("info", failure=failure)
         spans.leave(self._session)
         self._session.stop(interrupted=interrupted)
 
@@ -176,7 +185,8 @@ class Recorder:
             self.path = path
             self._remove_journal()
         self.stopped = True
-        atexit.unregister(self._stop_quietly)
+        _running.remove(self)
+        atexit.unregister(self._stop_at_exit)
 
     def _own_journal(self) -> Path | None:
         """A later recorder to the same path moves our journal aside, so find it by identity."""
@@ -198,13 +208,18 @@ class Recorder:
         if journal:
             journal.unlink(missing_ok=True)
 
-    def _stop_quietly(self) -> None:
+    def _stop_quietly(self, error: BaseException | None = None) -> None:
         """Whatever goes wrong in sealing must not replace the user's own result or exception."""
         try:
             if self._session.owned:
+                self.halt(failure=_failure(error))
                 self.stop()
-        except Exception as error:
-            tell(f"{self.path} could not be sealed ({error}). The journal is kept, and load() opens it.")
+        except Exception as trouble:
+            tell(f"{self.path} could not be sealed ({trouble}). The journal is kept, and load() opens it.")
+
+    def _stop_at_exit(self) -> None:
+        interactive = hasattr(sys, "ps1") or spans.current_shell()  # there, the last exception ended nothing
+        self._stop_quietly(None if interactive else getattr(sys, "last_value", None))
 
     def __enter__(self) -> "Recorder":
         return self
@@ -212,7 +227,13 @@ class Recorder:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self._stop_quietly()
+        self._stop_quietly(error)
 
     def __repr__(self) -> str:
         return f"<Recorder: {'saved' if self.stopped else 'recording to'} {self.path}>"
+
+
+def _failure(error: BaseException | None) -> str | None:
+    """Only the type, since a message may hold anything."""
+    harmless = isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code)
+    return None if error is None or harmless else type(error).__name__

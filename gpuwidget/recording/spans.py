@@ -6,7 +6,7 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import _GeneratorContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,14 +36,18 @@ _open: dict[int, _Open] = {}
 _innermost: ContextVar[str | None] = ContextVar("gpuwidget span", default=None)
 
 
-@contextmanager
-def span(name: str, *, sync: bool = False) -> Iterator[None]:
+def span(name: str, *, sync: bool = False) -> "_GeneratorContextManager[None]":
     """Mark a stretch of code in every running recording and panel. Spans nest, and those of one name add up.
 
     With `sync`, wait at both ends for GPU work that torch or CuPy has queued. It never initialises CUDA.
     """
     if not isinstance(name, str) or not name:
         raise Error(f'A span needs a name, as in span("train"); got {name!r}.')
+    return _span(name, sync)
+
+
+@contextmanager
+def _span(name: str, sync: bool) -> Iterator[None]:
     if sync:
         _wait_for_gpu()
     opened = _begin(_Open(name, "span", _innermost.get() or (cells.running.name if cells.running else None)))

@@ -46,7 +46,7 @@ _ENCODINGS = {"time": "DELTA_BINARY_PACKED", "elapsed": "BYTE_STREAM_SPLIT", "en
 
 def save(recording: Recording, path: str | os.PathLike[str]) -> None:
     """The file appears whole or not at all."""
-    destination = files.target(path)
+    destination = files.parquet_target(path)
     partial = destination.with_name(f".{secrets.token_hex(4)}.gpuwidget-partial")
     with files.writing(destination):
         try:

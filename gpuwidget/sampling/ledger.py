@@ -8,6 +8,10 @@ from gpuwidget.devices import Device, Process, node_of
 from gpuwidget.sampling.protocol import Event
 from gpuwidget.sources.base import Note, matches
 
+NO_GPU_ADVICE = (
+    "From a login node, name your job (job=, --job); in a container, pass the GPUs in; "
+    "to try it without a GPU, use simulate=True or --simulate."
+)
 _DEVICE_FIELDS = {entry.name for entry in fields(Device)}
 
 
@@ -111,6 +115,8 @@ class Ledger:
         for (node, _), (message, absent) in self._notices.items():
             if not (absent and node in equipped):
                 senders.setdefault(message, []).extend([node] if node and several else [])
+        if senders and not equipped and not several and all(absent for _, absent in self._notices.values()):
+            senders[NO_GPU_ADVICE] = []
         if self.end and self.end.fields.get("reason"):
             senders.setdefault(self.end.fields["reason"], [])
         return [*(from_nodes(nodes, message) for message, nodes in senders.items()), *self.unmatched()]

@@ -3,10 +3,12 @@
 import base64
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from gpuwidget.analysis.compare import ComparedRuns, compare_runs
 from gpuwidget.analysis.comparison_sections import comparison_sections
+from gpuwidget.errors import Error
 from gpuwidget.recording.model import SpanChoice
 from gpuwidget.recording.spans import current_shell
 from gpuwidget.ui import svg
@@ -22,6 +24,10 @@ class Comparison(ComparedRuns):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML report that opens offline. A file already there is moved aside."""
+        if Path(path).suffix.lower() in (".csv", ".json", ".parquet"):
+            raise Error(
+                f"save writes an HTML report, so name it .html; for {path}, write `table` with pandas."
+            )
         write_report([comparison_report(self)], path)
 
     def _ipython_display_(self) -> None:

@@ -7,6 +7,7 @@ import bqplot as bq
 import ipywidgets as widgets
 import numpy as np
 
+from gpuwidget.ui import svg
 from gpuwidget.ui.report_charts import Chart, Line
 
 _INK = "var(--jp-ui-font-color1, currentColor)"
@@ -23,7 +24,6 @@ class LinkedCharts(widgets.VBox):  # type: ignore[misc]
         self._x_axis = bq.Axis(
             scale=self._x,
             grid_lines="none",
-            num_ticks=5,
             tick_format=".3~r",
             label_offset="30px",
             label_color=_GREY,
@@ -59,13 +59,18 @@ class LinkedCharts(widgets.VBox):  # type: ignore[misc]
             )
             self._marks.append((marks[-1], line))
         y_axis = bq.Axis(
-            scale=y, side="left", tick_values=[0, top / 2, top], tick_format="~r", grid_color=_GRID
+            scale=y,
+            side="left",
+            tick_values=[0, top / 2, top],
+            tick_format="~r",
+            grid_color=_GRID,
+            tick_style={"translate": "-4px"},
         )
         return bq.Figure(
             marks=marks,
             axes=[self._x_axis, y_axis],
             title=chart.axis.title,
-            title_style={"font-size": "12px", "fill": _INK},
+            title_style={"font-size": "12px", "fill": _INK, "translate": "0 -8px"},
             fig_margin={"top": 28, "bottom": 38, "left": 40, "right": 18},
             padding_y=0,
             layout=widgets.Layout(width="auto", min_width="0", height="180px"),
@@ -83,3 +88,5 @@ class LinkedCharts(widgets.VBox):  # type: ignore[misc]
         low, high = self.zoom.value
         with self._x.hold_sync():
             self._x.min, self._x.max = low * percent, max(high, low + 1) * percent
+        step = svg.round_step((self._x.max - self._x.min) / 5)
+        self._x_axis.tick_values = step * np.arange(np.ceil(self._x.min / step), self._x.max // step + 1)

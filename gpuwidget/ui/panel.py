@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from gpuwidget.errors import Error
 from gpuwidget.options import DeviceChoice, Options, check_options
 from gpuwidget.recording import files, spans
-from gpuwidget.recording.recorder import describe_run
+from gpuwidget.recording.recorder import Recorder, describe_run
 from gpuwidget.sampling.poller import Follower, LivePoller, Poller
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _open_panels: list["Panel"] = []
 
 
 def watch(
-    source: "str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | Recording | None" = None,
+    source: "str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | Recording | Recorder | None" = None,
     *,
     dock: bool = True,
     devices: DeviceChoice = "mine",
@@ -102,14 +102,17 @@ class Panel:
         from gpuwidget.recording.loading import find_journal, load
         from gpuwidget.recording.model import Recording
 
+        source = source.path if isinstance(source, Recorder) else source
+        label = None if hints.get("label") is None else str(hints["label"])
         path = Path(source).expanduser().absolute() if isinstance(source, str | os.PathLike) else None
         journal = find_journal(path) if path else None
         if journal and time.time() - journal.stat().st_mtime < ABANDONED_SECONDS:
-            panel = cls("follow", path, Follower(journal), hints.get("label"))
+            panel = cls("follow", path, Follower(journal), label)
             panel._path = journal.with_suffix("")
         else:
             panel = cls("saved", path or object(), None)
-            panel._saved = source if isinstance(source, Recording) else load(source, **hints)
+            saved = source if isinstance(source, Recording) else load(source, **hints)
+            panel._saved = replace(saved, label=label or saved.label)
         return panel
 
     @property

@@ -222,6 +222,8 @@ class Relay:
             if saved
             else ledger.notices()
         )
+        if ledger.end and ledger.end.fields.get("interrupted") and self._mode == "follow":
+            notices.append("Interrupted: the recording has no proper end.")
         if ledger.unwritable:
             notices.append(
                 f"The journal cannot grow ({ledger.unwritable}), so Save keeps only what came before."

@@ -58,6 +58,12 @@ def _round_up(value: float) -> float:
     return math.ceil(value / step) * step
 
 
+def round_step(least: float) -> float:
+    """1, 2 or 5 times a power of ten, for the ticks of an axis."""
+    decade = 10.0 ** math.floor(math.log10(least))
+    return next(step * decade for step in (1, 2, 5, 10) if step * decade >= least)
+
+
 def chart(
     vertical: Axis,
     lines: Sequence[tuple[Trace, str]],

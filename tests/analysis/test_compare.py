@@ -112,7 +112,7 @@ def test_one_label_on_different_hardware_is_no_repeat():
     [
         (timed("b", 50, name="NVIDIA H100 80GB HBM3"), "different GPU models (A100 40GB and H100 80GB)"),
         (replace(timed("b", 50), time_estimated=True), "duration of “b” is estimated"),
-        (replace(timed("b", 50), interrupted=True), "did not end properly"),
+        (replace(timed("b", 50), interrupted=True), "was interrupted"),
         (one(label="b", mem_used=GIB), "Activity was not measured for “b”"),
         (run({gpu(simulated=True): HEALTHY}, label="b"), "simulated"),
     ],

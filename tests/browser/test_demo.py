@@ -11,7 +11,7 @@ def test_the_demo_watches_records_twice_and_compares(tmp_path, page):
         notebook.command("notebook:run-all-cells")
         expect(page.locator(".jp-OutputArea").first).to_contain_text("SIMULATED")
         expect(notebook.panel).to_contain_text("Simulated data")
-        expect(notebook.panel.locator("button.gw-row")).to_have_count(2)
+        expect(notebook.panel.locator("button.gw-row:visible")).to_have_count(2)
         expect(notebook.gauge("SM active")).to_contain_text("%")
         expect(page.locator(".jp-Notebook")).to_contain_text("slower on half a GPU", timeout=120_000)
         expect(page.locator(".jp-Notebook")).to_contain_text("sm_active_mean")

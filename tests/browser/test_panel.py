@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 import gpuwidget as gw
 from tests.browser.jupyter import SPIN
+from tests.cluster.servers import start_sshd
 from tests.helpers import wait_for
 from tests.standin import driver as nvml
 
@@ -225,3 +226,21 @@ gw.watch(gw.Recording.build(pd.DataFrame(rows, columns=["device", "elapsed", "dt
     notebook.panel.locator("button.gw-row").nth(3).click()
     expect(notebook.panel.get_by_role("heading")).to_contain_text("n1 · GPU 3")
     expect(notebook.gauge("Busy")).to_have_text("90%")
+
+
+def test_hosts_are_watched_live_and_one_that_fails_is_named(open_notebook, driver):
+    gpu, _ = driver.gpu(), driver.gpu()
+    with start_sshd() as sshd:
+        search_path = sshd.configure(driver.environment, n3="ProxyCommand false")
+        setup = f"import os, gpuwidget as gw\nos.environ['PATH'] = {search_path!r}\n"
+        notebook = open_notebook(setup + "gw.watch(hosts=['n1', 'n2', 'n3'], interval=0.2)", SPIN)
+        notebook.run(0)
+        notebook.start(1)
+        nodes = notebook.panel.locator(".gw-node")
+        expect(nodes.locator(".gw-name")).to_have_text(["n1", "n2"])
+        expect(notebook.panel).to_contain_text("n3: ")
+        gpu.set(sm_active=20)
+        expect(nodes.last.locator(".gw-tile")).to_have_text(["20", "56"])
+        nodes.last.click()
+        expect(notebook.gauge("SM active")).to_have_text("20%")
+        assert notebook.errors == []

@@ -7,8 +7,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 import gpuwidget as gw
@@ -169,8 +171,10 @@ def test_a_node_that_drops_out_is_named_and_the_others_go_on(slurm, driver, path
     job = slurm.start("--nodes=3", "--gpus-per-node=2", "--no-kill", body="sleep 600")
     try:
         with gw.record(path, job=job, interval=0.2) as recorder:
+            (sampler,) = samplers_of(driver)["n3"]
             slurm.run("scontrol", "update", "nodename=n3", "state=down", "reason=test")
-            samplers_of(driver)["n3"][0].kill()
+            with suppress(psutil.NoSuchProcess):  # Slurm may have been quicker
+                sampler.kill()
             wait_for(lambda: "n3: The node has left the job." in messages(recorder.recording))
             wait_for_samples(recorder, ["n1", "n2"])
         wait_until_we_have_left(slurm, driver)

@@ -38,6 +38,3 @@ FIELDS = (
     Field(1011, "NVLTX", "nvlink_tx", 1),
     Field(1012, "NVLRX", "nvlink_rx", 1),
 )
-
-BY_HEADER: dict[str, Field] = {name: field for field in FIELDS for name in (field.header, str(field.id))}
-"""By short name and by id as text, the two ways in which a column is headed."""

@@ -42,7 +42,8 @@ export class Cells {
         ],
         title: `${entryLabel(entry)}${this.whyBlank(entry, chosen)}`,
       }));
-    this.table.update(["Cell", "Time", activity === "sm_active" ? "SM" : "Busy", "Peak", "Energy"], rows);
+    const heading = `${chosen.length > 1 ? "Mean " : ""}${activity === "sm_active" ? "SM" : "Busy"}`;
+    this.table.update(["Cell", "Time", heading.replace("Mean Busy", "Mean busy"), "Peak", "Energy"], rows);
   }
 
   private whyBlank({ figures }: Entry, units: Device[]): string {

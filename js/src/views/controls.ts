@@ -109,6 +109,8 @@ export class Controls {
       return ["stale", `stale for ${duration(Math.floor(store.staleSeconds)).replace(".0", "")}`];
     if (!store.newestSample)
       return store.status?.sampling && !store.devices.length ? ["waiting"] : ["starting"];
+    if (store.units(false).length && store.units(false).every((unit) => unit.problem))
+      return ["stale", "no data"];
     if (pausedAt !== null || zoom) return ["paused"];
     return ["live", store.status?.mode === "follow" ? "following" : "live"];
   }
