@@ -3,7 +3,7 @@
 import { button, h, List, setAttribute, setText, show } from "./dom";
 
 const HOSTS = ".jp-NotebookPanel, #rendered_cells";
-const PAGES = "#main, #rendered_cells";
+const PAGE = "#main";
 const COLLAPSED = 28;
 const NARROWEST = 280;
 
@@ -133,7 +133,7 @@ class Dock {
     this.inset = inset;
     this.el.style.width = `${inset}px`;
     document.documentElement.style.setProperty("--gw-inset", `${inset}px`);
-    document.querySelector(PAGES)?.classList.toggle("gw-inset", inset > 0);
+    document.querySelector(PAGE)?.classList.toggle("gw-inset", inset > 0);
     dispatchEvent(new Event("resize"));
   }
 }
@@ -149,7 +149,7 @@ function isShown({ classList, style }: HTMLElement): boolean {
 
 /** The notebook that an output belongs to, in the front ends whose page can make room for a dock. */
 export function dockHost(output: HTMLElement): HTMLElement | null {
-  return document.querySelector(PAGES) ? output.closest<HTMLElement>(HOSTS) : null;
+  return document.querySelector(PAGE) ? output.closest<HTMLElement>(HOSTS) : null;
 }
 
 /** Each widget runs its own copy of this module, so the dock is kept on the window. */

@@ -18,6 +18,8 @@ export class Feed {
     onMessage: (message: Message) => void,
   ) {
     this.kernelId = model.widget_manager.kernel?.id;
+    // A closing notebook drops its connection before its outputs, so this is the last chance to say so.
+    model.widget_manager.context?.sessionContext?.disposed.connect(() => this.shown && this.leave());
     model.on("msg:custom", (message, buffers) => {
       if (message.rollCall && this.shown) this.ask({ type: "hello" });
       if (!message.snapshot && message.sequence !== this.sequence + 1) {

@@ -117,6 +117,7 @@ export interface WidgetModel {
 }
 
 export interface WidgetManager {
+  context?: { sessionContext?: { disposed: { connect(slot: () => void): void } } };
   kernel?: { id: string; status: string } | null;
   get_model(id: string): Promise<WidgetModel>;
   create_view(model: WidgetModel): Promise<{ luminoWidget: LuminoWidget; remove(): void }>;
