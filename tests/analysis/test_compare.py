@@ -160,3 +160,13 @@ def test_by_span_or_by_each_runs_own_cell(path):
 def test_a_refusal_names_its_cause(others, keywords, cause):
     with pytest.raises(gw.Error, match=cause):
         gw.compare(timed("a", 10), *others, **keywords)
+
+
+def test_a_dict_labels_its_runs():
+    assert gw.compare({"a": timed("x", 10), "b": timed("x", 5)}).fastest == "b"
+
+
+def test_a_report_is_not_saved_under_another_formats_name(tmp_path):
+    with pytest.raises(gw.Error, match="HTML report"):
+        gw.compare(*whole_and_slice()).save(tmp_path / "table.csv")
+    assert list(tmp_path.iterdir()) == []

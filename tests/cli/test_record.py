@@ -70,13 +70,16 @@ def test_the_command_keeps_its_options_environment_and_descriptors(path, tmp_pat
 def test_the_exit_status_is_the_commands(path, shell, status, interrupted):
     assert cli("record", "-o", path, "--", "sh", "-c", f"ulimit -c 0; {shell}").returncode == status
     assert gw.load(path).interrupted == interrupted
+    assert gw.load(path).failure == f"exit status {status}"
 
 
-def test_a_command_that_cannot_run_gives_a_shells_status(path, tmp_path):
+def test_a_command_that_cannot_run_gives_a_shells_status_and_displaces_no_file(path, tmp_path):
+    path.write_text("older")
     for command, status in [(tmp_path / "missing", 127), (tmp_path, 126)]:
         done = cli("record", "-o", path, "--", command)
         assert done.returncode == status
         assert done.stderr.splitlines()[-1].startswith(f"gpuwidget: Cannot run {command}: ")
+    assert list(tmp_path.iterdir()) == [path]
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1"])

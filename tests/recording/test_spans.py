@@ -77,10 +77,10 @@ def test_a_burst_of_spans_and_any_name_is_kept(path):
     assert run.spans["name"].value_counts().to_dict() == {"step": 5000, name: 1}
 
 
-@pytest.mark.parametrize("name", ["", None, 3])
+@pytest.mark.parametrize("name", ["", None, 3, print])
 def test_a_span_needs_a_name(name):
-    with pytest.raises(gw.Error, match="needs a name"), gw.span(name):
-        pass
+    with pytest.raises(gw.Error, match="needs a name"):
+        gw.span(name)
 
 
 def test_a_spans_figures_are_weighted_by_time_and_skip_gaps():

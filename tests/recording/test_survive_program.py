@@ -96,6 +96,29 @@ def test_an_exception_passes_untouched_and_the_file_is_sealed(path, error):
     assert error.__context__ is error.__cause__ is None
     assert list(path.parent.iterdir()) == [path]
     assert gw.load(path).spans["name"].tolist() == ["train"]
+    assert gw.load(path).failure == type(error).__name__
+
+
+@pytest.mark.parametrize(
+    ("code", "failure"),
+    [
+        ("gw.record(path); 1 / 0", "ZeroDivisionError"),
+        ("gw.record(path)", None),
+        ("with gw.record(path): sys.exit(0)", None),
+    ],
+)
+def test_only_a_program_that_went_wrong_has_a_failure(path, code, failure):
+    with program(code, path) as process:
+        process.communicate(timeout=120)
+    assert gw.load(path).failure == failure
+
+
+def test_recording_again_to_one_path_ends_the_earlier_recorder(path):
+    earlier = gw.record(path, label="earlier")
+    with gw.record(path, label="later"):
+        assert not earlier.running
+    labels = {file.name: gw.load(file).label for file in path.parent.iterdir()}
+    assert labels == {"run.1.parquet": "earlier", "run.parquet": "later"}
 
 
 def test_a_program_that_never_calls_stop_is_sealed_at_exit(path):
@@ -201,8 +224,13 @@ def test_a_disk_that_takes_nothing_fails_at_the_start(tmp_path, path, prepare, c
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("missing/run.parquet", "folder does not exist"), (".", "is a folder"), ("x" * 300, "too long")],
-    ids=["no folder", "a folder", "long name"],
+    [
+        ("missing/run.parquet", "folder does not exist"),
+        (".", "is a folder"),
+        ("x" * 300, "too long"),
+        ("run.csv", "name it run.parquet"),
+    ],
+    ids=["no folder", "a folder", "long name", "another format"],
 )
 def test_a_bad_path_fails_at_the_start(driver, tmp_path, name, cause):
     with pytest.raises(gw.Error, match=cause):

@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from gpuwidget.ui.svg import picture
+from gpuwidget.ui.svg import picture, round_step
 from gpuwidget.units import GIB
 from tests.analysis.runs import HEALTHY, gpu, noisy, one, run
 
@@ -36,3 +36,7 @@ def test_nothing_known_draws_no_line(recording):
 def test_it_is_marked_if_simulated_and_a_label_stays_text():
     words, _ = parsed(run({gpu(simulated=True): HEALTHY}, label="<b>&\x00"))
     assert words.startswith(r"Simulated · <b>&\x00")
+
+
+def test_ticks_fall_on_round_numbers():
+    assert list(map(round_step, [0.3, 1, 1.1, 26, 600])) == [0.5, 1, 2, 50, 1000]

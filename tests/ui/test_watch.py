@@ -31,7 +31,7 @@ def test_plain_ipython_gets_text_and_a_failing_recorded_cell_is_sealed(driver, p
     code = (
         "import sys; shell = get_ipython(); shell.run_line_magic('load_ext', 'gpuwidget')\n"
         "shell.run_cell('%gpuwatch')\n"
-        f"result = shell.run_cell('%%gpurecord {path} --tag batch=64\\n1 / 0')\n"
+        f"result = shell.run_cell('%%gpurecord {path} --tag batch=64 --label run#1 # a comment\\n1 / 0')\n"
         "print('outcome', repr(result.error_in_exec), 'bqplot' in sys.modules)"
     )
     environment = os.environ | {"IPYTHONDIR": str(path.parent)}
@@ -40,7 +40,15 @@ def test_plain_ipython_gets_text_and_a_failing_recorded_cell_is_sealed(driver, p
     )
     assert "SM active 56 %" in output
     assert "outcome ZeroDivisionError('division by zero') False" in output
-    assert gw.load(path).tags == {"batch": "64"}
+    saved = gw.load(path)
+    assert (saved.tags, saved.label, saved.failure) == ({"batch": "64"}, "run#1", "ZeroDivisionError")
+
+
+def test_a_recorder_can_be_watched(driver, path):
+    driver.gpu()
+    with gw.record(path, label="mine", interval=0.1) as recorder, gw.watch(recorder) as panel:
+        wait_for(lambda: len(panel.recording.samples) > 3)
+        assert panel.recording.label == "mine"
 
 
 @pytest.mark.parametrize(
@@ -52,6 +60,7 @@ def test_plain_ipython_gets_text_and_a_failing_recorded_cell_is_sealed(driver, p
         ({"idle_timeout": 0}, "idle_timeout"),
         ({"columns": "index"}, "describes a log"),
         ({"source": "missing.parquet"}, "missing.parquet"),
+        ({"source": 3}, "Give the path"),
     ],
 )
 def test_bad_options_name_the_cause(options, words):
