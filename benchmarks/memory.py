@@ -15,16 +15,16 @@ SPEED = 300
 FAST_CLOCK = f"""
 import sys
 if "gpuwidget.sampling.sampler " in " ".join(sys.orig_argv):
-    import threading, time, types
+    import time, types
     from gpuwidget.sampling import sampler
 
-    class Event(threading.Event):
-        def wait(self, timeout=None):
-            return super().wait(timeout and timeout / {SPEED})
+    class Stop(sampler.Stop):
+        def wait(self, seconds):
+            return super().wait(seconds / {SPEED})
 
     zero = time.monotonic()
     sampler.time = types.SimpleNamespace(monotonic=lambda: zero + (time.monotonic() - zero) * {SPEED})
-    sampler.threading = types.SimpleNamespace(Event=Event)
+    sampler.Stop = Stop
 """
 
 

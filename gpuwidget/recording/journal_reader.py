@@ -32,6 +32,8 @@ def parse_rows(lines: Sequence[bytes], subject: str, columns: Sequence[str]) -> 
     """Sample or host lines as a table. Damaged lines are left out."""
     types = {"kind": pa.string(), "elapsed": pa.float64(), subject: pa.string(), "dt": pa.float64()}
     types |= dict.fromkeys(columns, pa.float64())
+    if not lines:  # pyarrow would raise, which on Python 3.10 has it search the whole heap
+        return pa.schema(types).empty_table().drop_columns("kind")
     try:
         table = pyarrow.csv.read_csv(
             io.BytesIO(b"\n".join([*filter(bytes.isascii, lines), b""])),
@@ -40,11 +42,8 @@ def parse_rows(lines: Sequence[bytes], subject: str, columns: Sequence[str]) -> 
             pyarrow.csv.ConvertOptions(column_types=types),
         )
     except pa.ArrowInvalid:
-        if len(lines) <= 1:
-            table = pa.schema(types).empty_table()
-        else:
-            halves = lines[: len(lines) // 2], lines[len(lines) // 2 :]
-            return pa.concat_tables(parse_rows(half, subject, columns) for half in halves)
+        halves = (lines[: len(lines) // 2], lines[len(lines) // 2 :]) if len(lines) > 1 else ([],)
+        return pa.concat_tables(parse_rows(half, subject, columns) for half in halves)
     return table.drop_columns("kind")
 
 

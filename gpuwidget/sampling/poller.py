@@ -3,6 +3,7 @@
 import os
 import tempfile
 import threading
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -75,7 +76,7 @@ class Follower(Poller):
                     self.batch = decoder.feed(chunk)
                 if not in_place:
                     break
-                self._stopping.wait(FOLLOW_SECONDS)
+                time.sleep(FOLLOW_SECONDS)
         self.finished = True
 
     def _in_place(self) -> bool:

@@ -8,7 +8,6 @@ import math
 import os
 import resource
 import signal
-import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -24,6 +23,7 @@ from gpuwidget.sampling.watchdog import AvoidedError, Watchdog
 from gpuwidget.sources.base import Context, Every, Reading, Source, StuckError, UnavailableError, matches
 from gpuwidget.sources.host import HostUse, ProcessTree, UserProcesses
 from gpuwidget.sources.registry import open_sources
+from gpuwidget.sources.stop import Stop
 
 FIRST_TICK = 0.2  # soon, whatever the interval, but late enough for GPM's second reading
 RETRY_SECONDS = 5.0
@@ -46,7 +46,7 @@ class Sampler:
         self._node = node
         self._uplink = uplink
         self._out = Announcer(node)
-        self._stopping = threading.Event()
+        self._stopping = Stop()
         self._watchdog = Watchdog(self._loop, uplink.trace, settings["suspects"].get(node))
         context = Context(self._options, node, self._tree, self._watchdog.guard, self._notify)
         self._sources = open_sources(context)

@@ -1,6 +1,5 @@
 """Opens one log, several, or a folder of them, as one recording."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -114,7 +113,9 @@ def _label(paths: Sequence[Path]) -> str:
     names = [path.resolve().name if path.is_dir() else _stem(path) for path in paths]
     if len(names) == 1:
         return names[0]
-    shared = os.path.commonprefix([f"{name}_" for name in names])  # noqa: RUF071
+    shared = f"{names[0]}_"
+    while not all(f"{name}_".startswith(shared) for name in names):
+        shared = shared[:-1]
     return re.sub(r"([-_. ]node)?[-_. ]*[^-_. ]*$", "", shared) or paths[0].resolve().parent.name
 
 

@@ -8,6 +8,7 @@ import pynvml
 
 from gpuwidget.sources.base import WARMING_UP, Reading
 from gpuwidget.sources.nvml.gateway import LOST, CallError, LostError, call
+from gpuwidget.sources.stop import Stop
 
 _ALL_LINKS = 0xFFFFFFFF  # a bare field id would mean link 0 only
 _NVLINK_FIELDS = {"nvlink_tx": 138, "nvlink_rx": 139}  # cumulative KiB, despite their names
@@ -21,7 +22,7 @@ class Links:
         self._counters: dict[str, tuple[float, int]] = {}
         self._pcie: dict[str, float | str] = dict.fromkeys(_PCIE_COUNTERS, WARMING_UP)
         self._pcie_at = time.monotonic()
-        self._closed = threading.Event()
+        self._closed = Stop()
         # Each PCIe call blocks for 20 ms, which would be 320 ms of every tick on eight GPUs.
         self._thread = threading.Thread(target=self._measure_pcie, daemon=True)
         self._thread.start()
@@ -57,7 +58,7 @@ class Links:
                 reading.miss(metric, WARMING_UP, "nvml")
 
     def _measure_pcie(self) -> None:
-        while not self._closed.is_set():
+        while not self._closed.wait(0):
             started = time.monotonic()
             self._pcie = {metric: self._throughput(counter) for metric, counter in _PCIE_COUNTERS.items()}
             self._pcie_at = time.monotonic()
