@@ -4,7 +4,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from playwright.sync_api import Page, sync_playwright
@@ -47,7 +47,8 @@ def lab() -> Iterator[tuple[Server, Page]]:
         server.close()
 
 
-def main_thread_ms_per_second(page: Page) -> float:
+def main_thread_clock(page: Page) -> Callable[[], float]:
+    """Seconds of CPU that the page's main thread has used."""
     devtools = page.context.new_cdp_session(page)
     devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
 
@@ -58,8 +59,13 @@ def main_thread_ms_per_second(page: Page) -> float:
             if m["name"] == "TaskDuration"
         )
 
+    return spent
+
+
+def main_thread_ms_per_second(page: Page) -> float:
+    spent = main_thread_clock(page)
     page.mouse.move(0, 0)
-    devtools.send("HeapProfiler.collectGarbage")  # what the last step left is not this state's cost
+    page.request_gc()  # what the last step left is not this state's cost
     page.wait_for_timeout(3000)
     before = spent()
     page.wait_for_timeout(1000 * SECONDS)

@@ -3,17 +3,19 @@
 import os
 import statistics
 import time
+from contextlib import suppress
+from pathlib import Path
 from unittest import mock
 
 import psutil
-from playwright.sync_api import expect
+from playwright.sync_api import Page, expect
 
 from benchmarks import rig
-from benchmarks.browser import lab
+from benchmarks.browser import lab, main_thread_clock
 from tests.browser.jupyter import Notebook
 
 NODES = 128
-MINUTES = 5
+MINUTES = 12
 WATCH = f"""
 import os, gpuwidget as gw
 panel = gw.watch(hosts=[f"n{{n}}" for n in range({NODES})], simulate="node", idle_timeout=3600)
@@ -25,9 +27,9 @@ from gpuwidget.ui.history import DT
 scene = panel._view.relay._scene
 panel.close()
 recording = panel.recording
-steady = recording.samples[recording.samples["elapsed"].between(60.5, 300.5, "right")].groupby("device").size()
+steady = recording.samples[recording.samples["elapsed"].between(60.5, 660.5, "right")].groupby("device").size()
 held = scene.history.merged[:, DT].sum() + scene.history.raw[:, DT].sum()
-print(f"{len(steady)} devices; {steady.sum()} of {240 * 1024} samples in four minutes reached the journal;")
+print(f"{len(steady)} devices; {steady.sum()} of {600 * 1024} samples in ten minutes reached the journal;")
 print(f"the panel holds {held / recording.samples['dt'].sum():.2%} of the journal's sampled seconds")
 """
 # From the click to the frame after the one that draws its result.
@@ -36,6 +38,19 @@ CLICK = """selector => new Promise(done => {
     document.querySelector(selector).click();
     requestAnimationFrame(() => setTimeout(() => done(performance.now() - started)));
 })"""
+
+
+def time_clicks(page: Page) -> str:
+    spent = main_thread_clock(page)
+    before = spent()
+    clicks = []
+    for _ in range(10):
+        clicks += [page.evaluate(CLICK, selector) for selector in (".gw-node", ".gw-title button")]
+        page.wait_for_timeout(370)
+    return (
+        f"median {statistics.median(clicks):.0f} ms, at worst {max(clicks):.0f} ms; "
+        f"{1000 * (spent() - before) / len(clicks):.0f} ms of the main thread each, ticks included"
+    )
 
 
 def main() -> None:
@@ -57,10 +72,12 @@ def main() -> None:
                 f"minute {minute}: kernel {ours[0]:.1f} % and {sizes[0]:.0f} MB, "
                 f"supervisor {ours[1]:.1f} % and {sizes[1]:.0f} MB"
             )
-        clicks = []
-        for _ in range(10):
-            clicks += [page.evaluate(CLICK, selector) for selector in (".gw-node", ".gw-title button")]
-            page.wait_for_timeout(370)
-        print(f"a click is answered in {statistics.median(clicks):.0f} ms, at worst {max(clicks):.0f} ms")
+        print(f"a click, while the samplers compete for the cores: {time_clicks(page)}")
+        # Real nodes do not share the browser's cores. Each sampler leads a session, which Linux weighs as a group.
+        for sampler in supervisor.children(recursive=True):
+            sampler.nice(19)
+            with suppress(OSError):  # only root may change so many groups at once
+                Path(f"/proc/{sampler.pid}/autogroup").write_text("19")
+        print(f"a click, with the samplers at the lowest priority: {time_clicks(page)}")
         notebook.run(1)
         print(notebook.outputs(1)[0].get("text") or notebook.outputs(1), end="")

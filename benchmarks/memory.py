@@ -42,8 +42,8 @@ def main() -> None:
     for _ in range(24):
         time.sleep(3600 / SPEED)
         sizes.append(sum(child.memory_info().rss for child in children) / 1e6)
+    ticks = len(recorder.recording.samples) // 8  # now, since stopping trims the run to the real clock
     recorder.stop()
-    ticks = len(recorder.recording.samples) // 8
     print(
         f"{len(children)} children, {ticks} ticks: {sizes[0]:.1f} MB after an hour, {sizes[-1]:.1f} MB after a day"
     )
