@@ -4,6 +4,7 @@ import os
 import tempfile
 import threading
 import time
+import weakref
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -22,7 +23,12 @@ class Poller(traitlets.HasTraits):
 
     batch = traitlets.Any()
     finished = traitlets.Bool(False)
-    journal: IO[bytes]
+
+    def __init__(self, journal: IO[bytes]) -> None:
+        super().__init__()
+        self.journal = journal
+        # The journal outlives `stop`, so that a closed panel can still be saved.
+        weakref.finalize(self, journal.close).atexit = False
 
     def start(self) -> None:
         raise NotImplementedError
@@ -33,8 +39,7 @@ class Poller(traitlets.HasTraits):
 
 class LivePoller(Poller):
     def __init__(self, options: Options, info: Mapping[str, Any]) -> None:
-        super().__init__()
-        self.journal = _nameless_journal()
+        super().__init__(_nameless_journal())
         self.session = Session(options, self.journal.fileno(), live=True)
         self.session.send("info", **info)
 
@@ -59,9 +64,8 @@ def _nameless_journal() -> IO[bytes]:
 
 class Follower(Poller):
     def __init__(self, path: Path) -> None:
-        super().__init__()
+        super().__init__(path.open("rb", buffering=0))
         self._path = path
-        self.journal = path.open("rb", buffering=0)
         self._stopping = threading.Event()
 
     def start(self) -> None:

@@ -26,6 +26,13 @@ def test_a_panel_saves_everything_even_after_it_is_closed_and_leaves_nothing(dri
     assert list(Path(os.environ["XDG_CACHE_HOME"], "gpuwidget").iterdir()) == []
 
 
+def test_a_dropped_panel_closes_its_journal_without_a_warning(driver):
+    driver.gpu()
+    code = "import gc, gpuwidget; gpuwidget.watch().close(); gc.collect()"
+    done = subprocess.run([sys.executable, "-X", "dev", "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_plain_ipython_gets_text_and_a_failing_recorded_cell_is_sealed(driver, path):
     driver.gpu()
     code = (
