@@ -43,6 +43,8 @@ def test_controls_work_while_a_cell_runs(open_notebook, driver):
     expect(panel.locator(".gw-running")).to_have_attribute("title", re.compile(r"▶ \[2\] while"))
     expect(panel.locator(".gw-cells tbody tr").first).to_contain_text(re.compile(r"[2-9]\.\d s"))
 
+    notebook.button("1m").click()
+    expect(panel.locator(".gw-axis:visible")).to_contain_text("−1:00−0:30now")  # noqa: RUF001
     notebook.button("30m").click()
     expect(panel.locator(".gw-axis:visible")).to_contain_text("−30:00")  # noqa: RUF001
     notebook.button("All").click()

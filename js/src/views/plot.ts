@@ -1,7 +1,7 @@
 // The frame around a stack of charts: the cells above, the time axis below, one crosshair and one selection.
 
 import { h, List, setAttribute, setText, show } from "../dom";
-import { clock, duration } from "../format";
+import { clock } from "../format";
 import type { Lens } from "../lens";
 import type { Entry } from "../types";
 import { entryLabel, selectEntry } from "./cells";
@@ -145,8 +145,9 @@ export class Plot {
     const length = range.end - range.start;
     const following = !store.finished && !lens.zoom && lens.pausedAt === null;
     const label = (share: number) => {
-      if (!following) return clock(lens.timeAt(share), length < 20 ? 1 : 0);
-      return share === 1 ? "now" : `−${duration((1 - share) * length)}`;
+      const decimals = length < 20 ? 1 : 0;
+      if (!following) return clock(lens.timeAt(share), decimals);
+      return share === 1 ? "now" : `−${clock((1 - share) * length, decimals)}`;
     };
     this.ticks.forEach((tick, place) => {
       setText(
