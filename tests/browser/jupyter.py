@@ -24,7 +24,13 @@ SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "@jupyterlab/docmanager-extension/plugin": {"autosave": False},
 }
-SPIN = "import os\nwhile not os.path.exists('stop'):\n    sum(range(100_000))\nos.remove('stop')"
+# Looking for the file more often than Python's 5 ms switch interval would starve every other thread.
+SPIN = """import os, time
+while not os.path.exists('stop'):
+    until = time.monotonic() + 0.05
+    while time.monotonic() < until:
+        pass
+os.remove('stop')"""
 
 
 def launch_browser(playwright):
@@ -168,6 +174,7 @@ class Notebook:
         """Where the bqplot line ends, in percent of the chart's height, read from the SVG on the page."""
         return self.panel.locator(f"[data-metric={metric}] path.line").evaluate(
             """line => {
+                if (!line.getAttribute('d')) return NaN; // bqplot adds the path before it draws it
                 const end = line.getPointAtLength(line.getTotalLength());
                 const stroke = 1.5; // bqplot keeps half of it free at either edge
                 return 100 * (1 - (end.y - stroke / 2) / (line.closest('.gw-figure').clientHeight - 2 - stroke));

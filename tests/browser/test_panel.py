@@ -25,7 +25,7 @@ def test_a_change_of_load_reaches_gauge_and_chart_while_a_cell_spins(open_notebo
     expect(notebook.gauge("SM active")).to_have_text("90%")
     expect(notebook.gauge("Power")).to_have_text("500")
     wait_for(lambda: notebook.chart_level("sm_active") == pytest.approx(90, abs=1))
-    assert notebook.chart_level("power") == pytest.approx(100 * 500 / 700, abs=1)
+    wait_for(lambda: notebook.chart_level("power") == pytest.approx(100 * 500 / 700, abs=1))
     expect(notebook.panel.locator("[data-metric=gpu_util]")).to_have_attribute(
         "title", re.compile("one-thread")
     )
