@@ -10,6 +10,7 @@ import psutil
 from gpuwidget.devices import Process
 
 RESCAN_SECONDS = 3.0
+LOOKS_AT_OUTSIDER = 2  # the first may come between fork and exec, before the job's environment is set
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # fixed by the Linux kernel
 
 
@@ -116,6 +117,7 @@ class UserProcesses(ProcessTree):
         """Processes with the variable `monitor_mark` in their environment are our own, and are left out."""
         super().__init__(os.getpid(), os.getpid())
         self._job = job
+        self._refusals: dict[tuple[int, int], int] = {}
         self._monitor_mark = f"\0{monitor_mark}=".encode()
         node = os.environ.get("SLURMD_NODENAME")
         self._job_marks = [f"\0SLURM_JOB_ID={job}\0".encode(), f"\0SLURMD_NODENAME={node}\0".encode()]
@@ -137,13 +139,19 @@ class UserProcesses(ProcessTree):
 
     def _rescan(self) -> None:
         before, self._members = self._members, {}
+        refusals, self._refusals = self._refusals, {}
         cores: set[int] = set()
         user = os.getuid()
         for pid in psutil.pids():
             with suppress(psutil.Error, OSError):
-                if os.stat(f"/proc/{pid}").st_uid == user:  # noqa: PTH116
-                    process = before.get(pid) or psutil.Process(pid)
-                    if pid in before or self._belongs(process):
-                        self._members[pid] = process
-                        cores |= os.sched_getaffinity(pid)
+                entry = os.stat(f"/proc/{pid}")  # noqa: PTH116
+                if entry.st_uid != user:
+                    continue
+                identity = pid, entry.st_ino  # a reused pid gets a new inode
+                refused = refusals.get(identity, 0)
+                if pid in before or (refused < LOOKS_AT_OUTSIDER and self._belongs(psutil.Process(pid))):
+                    self._members[pid] = before.get(pid) or psutil.Process(pid)
+                    cores |= os.sched_getaffinity(pid)
+                else:
+                    self._refusals[identity] = refused + 1
         self._cores = len(cores) or self._cores
