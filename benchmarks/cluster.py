@@ -4,7 +4,6 @@ import os
 import statistics
 import time
 from contextlib import suppress
-from pathlib import Path
 from unittest import mock
 
 import psutil
@@ -44,13 +43,23 @@ def time_clicks(page: Page) -> str:
     spent = main_thread_clock(page)
     before = spent()
     clicks = []
-    for _ in range(10):
+    for _ in range(50):
         clicks += [page.evaluate(CLICK, selector) for selector in (".gw-node", ".gw-title button")]
         page.wait_for_timeout(370)
     return (
-        f"median {statistics.median(clicks):.0f} ms, at worst {max(clicks):.0f} ms; "
+        f"median {statistics.median(clicks):.0f} ms, at worst {max(clicks):.0f} ms, "
+        f"{sum(click > 200 for click in clicks)} of {len(clicks)} over 200 ms; "
         f"{1000 * (spent() - before) / len(clicks):.0f} ms of the main thread each, ticks included"
     )
+
+
+def separate_cores(samplers: list[psutil.Process]) -> None:
+    """Real nodes do not share the browser's cores. The kernel, server and supervisor still do."""
+    theirs, *ours = os.sched_getaffinity(0)
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess, ProcessLookupError):
+            for thread in process.threads():
+                os.sched_setaffinity(thread.id, [theirs] if process in samplers else ours)
 
 
 def main() -> None:
@@ -73,11 +82,7 @@ def main() -> None:
                 f"supervisor {ours[1]:.1f} % and {sizes[1]:.0f} MB"
             )
         print(f"a click, while the samplers compete for the cores: {time_clicks(page)}")
-        # Real nodes do not share the browser's cores. Each sampler leads a session, which Linux weighs as a group.
-        for sampler in supervisor.children(recursive=True):
-            sampler.nice(19)
-            with suppress(OSError):  # only root may change so many groups at once
-                Path(f"/proc/{sampler.pid}/autogroup").write_text("19")
-        print(f"a click, with the samplers at the lowest priority: {time_clicks(page)}")
+        separate_cores(supervisor.children(recursive=True))
+        print(f"a click, with the samplers on a core of their own: {time_clicks(page)}")
         notebook.run(1)
         print(notebook.outputs(1)[0].get("text") or notebook.outputs(1), end="")
