@@ -83,6 +83,9 @@ WORK = {
     "waiting": "float64",
     "source": TEXT,
     "total": "float64",
+    "rank": "float64",
+    "phase": TEXT,
+    "workers": "float64",
 }
 STACKS = {
     "elapsed": "float64",
@@ -93,6 +96,10 @@ STACKS = {
     "inside": TEXT,
     "activity": TEXT,
     "seconds": "float64",
+    "rank": "float64",
+    "phase": TEXT,
+    "text": TEXT,
+    "parent": "float64",
 }
 ALLOCATOR = {
     "elapsed": "float64",
@@ -125,6 +132,8 @@ def conform(table: Any, schema: Mapping[str, str]) -> pd.DataFrame:
     frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table, dtype=object)
     frame = frame.set_axis(pd.RangeIndex(len(frame)))
     columns = {name: _column(frame, name, dtype) for name, dtype in schema.items()}
+    if "phase" in columns:  # An unknown phase is empty, so that rows can be grouped by it.
+        columns["phase"] = columns["phase"].where(columns["phase"].notna(), "")
     return pd.DataFrame(columns, copy=False)
 
 

@@ -102,6 +102,13 @@ def test_a_kept_file_is_saved_again_without_loss(file, path):
     assert_same(gw.load(path), gw.load(file))
 
 
+def test_a_file_from_before_ranks_and_phases_has_them_unknown():
+    run = gw.load(KEPT / "version2.parquet")
+    assert set(run.work["phase"]) | set(run.stacks["phase"]) == {""}
+    assert run.work[["rank", "workers"]].isna().all(axis=None)
+    assert run.stacks[["rank", "text", "parent"]].isna().all(axis=None)
+
+
 def test_the_manuals_examples_read_the_files_without_us(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("run.parquet").symlink_to(NEWEST)
