@@ -1,140 +1,263 @@
-"""Hides what looks like a password, key or token in text that a recording stores."""
+"""Keeps only what is known to be harmless of the code, commands and messages that a recording stores.
 
+No list of what secrets look like can be complete, so this module lists what may stay, and puts `***` in place of
+the rest. It runs in the user's process and in the sampler, and imports only the standard library.
+"""
+
+import keyword
+import os
 import re
-from collections.abc import Mapping, Sequence
+import shlex
+import shutil
+import tokenize
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 MASK = "***"
 
-_TOKENS = re.compile(
-    r"""(?<![A-Za-z0-9_-])(?:
-        (hf_)(?=[a-z]{0,19}[A-Z0-9]|[a-z]{20})[A-Za-z0-9]{12,}
-      | (sk-|nvapi-|glpat-|pypi-|xox[a-z]-|github_pat_|wandb_v1_)(?=[a-z_-]{0,40}[A-Z0-9])[\w-]{16,}
-      | (gh[pousr]_|gsk_|r8_|dapi)[A-Za-z0-9]{20,}
-      | (AKIA|ASIA)[A-Z0-9]{16}
-      | (AIza)[\w-]{30,}
-      | (eyJ)[\w-]{8,}\.[\w.-]+
-    )""",
-    re.VERBOSE | re.ASCII,
+_MAGIC_WITH_PYTHON_BODY = re.compile(r"%%(time|timeit|capture|prun|gpurecord)\b")
+_SHELL_OR_MAGIC = re.compile(
+    r"""(?:[\w., ]+=\s*)?[!%]{1,2}\s*[\w./-]*                 # !aws, %env, files = !ls
+      | (?:cd|ls|cat|env|set_env|pip|conda|run)(?=\s+(?!.?=)[\w/~$"'.-])  # IPython runs these without a %
+      | (?!(?:return|yield|if|elif|while|assert|not|and|or|else)\b)\w+(?=\s+--?[A-Za-z])  # the ! was forgotten
+    """,
+    re.VERBOSE,
 )
-# The closing quote may be missing, because a cell's line is stored cut short.
-_QUOTED = r"""[rbu]?(?P<quote>"{3}|'{3}|["'])(?P<quoted>(?:\\.|(?!(?P=quote)).)*)"""
-_BARE = r"""(?P<bare>[^\s"',&)]+)"""
-_AFTER_CONTEXT = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        r"://[^\s/:@]*:(?P<bare>[^\s/]+)(?=@)",
-        r"://(?P<bare>[\w-]{20,})(?=@)",
-        r"(?:\bBearer|\bAuthorization\W{1,4}(?:Basic|Token))\s+" + _BARE,
-        r"login\(\s*(?:key\s*=\s*)?" + _QUOTED,
-        r"\bwandb\s+login\s+(?:--\S+\s+){0,4}(?!-)" + _BARE,
-        r"\blogin\b.{0,80}?\s-p\s*" + _BARE,
-        r"\bcurl\b.{0,200}?\s(?:-u|--user)[\s=]*[\"']?[^\s:]{1,80}:" + _BARE,
-    )
-]
-_NAME = re.compile(r"[\w-]+")
-_ASSIGNED = re.compile(rf"""(?:["']\]?)?(?P<sign>\s*(?::\s*str\s*)?=(?!=)\s*|\s*:\s*)(?:{_QUOTED}|{_BARE})""")
-_FOLLOWING = re.compile(rf"""(?P<sign>\s+)(?!-)(?:{_QUOTED}|{_BARE})""")
-_NEXT_ARGUMENT = re.compile(rf"""["'](?P<sign>\s*,\s*){_QUOTED}""")
-_SECRET_NAME = re.compile(
-    r"(?:pass(?:word|wd|phrase)|[^_]_(?:pass|pwd?)|secret|credentials?|(?:^|_)auth|token"
-    r"|(?:api|access|secret|private|license|account|auth|wandb)_?key)$"
+_LAUNCHER = re.compile(
+    r"i?python[\d.]*|torchrun|accelerate|deepspeed|srun|mpirun|mpiexec|env|nohup|nice|time|timeout|numactl|taskset"
+    r"|uv|poetry|pixi|conda|mamba|micromamba|apptainer|singularity|(ba|da|z)?sh|launch|run|exec"
 )
-_HARMLESS_NAME = re.compile(
-    r"(?:^|_)(?:(?:pad|eos|bos|unk|sep|cls|mask|max|per|next|stop|start|end|image|special)_?token"
-    r"|(?:forward|backward|first|second|single|two|low|high)_pass)$"
-)
-_RANDOM = re.compile(r"(?=\D*\d)[A-Za-z0-9+/=]{16,}")
-_CODE = re.compile(r"(?:True|False|None|true|false)$|\$[{(A-Z]|[a-z_.]+[(\[]")
+_SCRIPT_OR_SETTINGS = re.compile(r"[\w./~-]+\.(py|ipynb|sh|bash|sbatch|slurm|jl|R|ya?ml|toml|json)")
+_SETTING = re.compile(r"([-+]{0,2}[A-Za-z_][\w.-]*)=(?!=*$)(.*)", re.DOTALL)
+_NAMES_A_PASSWORD = re.compile(r"(pass(word|wd|code)?|pwd?|pin|otp|secret)$", re.IGNORECASE)
 
 
-def mask_secrets(text: str) -> str:
-    """`text` with `***` in place of well-known kinds of token and of values named like a secret.
+def mask_code(line: str) -> str:
+    """The structure and names of a line of code, without its strings, comments and long numbers.
 
-    It goes by looks, so it can miss one. Masking twice changes nothing more.
+    Of a shell escape or a magic only the first word stays. Masking twice changes nothing more. A line alone does
+    not show whether it lies inside a long string, so use `mask_lines` wherever the lines before it are at hand.
+
+    >>> mask_code('smtp.login("me", password)  # as in the wiki')
+    'smtp.login("***", password)'
+    >>> mask_code("!aws configure set key abc")
+    '!aws ***'
     """
-    text = _TOKENS.sub(lambda found: found[found.lastindex or 0] + MASK, text)
-    for pattern in _AFTER_CONTEXT:
-        text = _hide(text, [_place(found) for found in pattern.finditer(text)])
-    places: list[tuple[int, int]] = []
-    for name in _NAME.finditer(text):
-        if not (places and name.start() < places[-1][1]) and (place := _secret_after(name)):
-            places.append(place)
-    return _hide(text, places)
+    return " ".join(filter(None, mask_lines(line)))
 
 
-def mask_command(arguments: Sequence[str]) -> list[str]:
-    """A command's arguments with secrets masked, also where the flag is one argument and its value the next."""
-    masked = []
-    for position, argument in enumerate(arguments):
-        before = arguments[position - 1] if position else ""
-        name, equals, value = argument.partition("=")
-        is_script = re.fullmatch("-[a-z]?c", before)
-        if equals and not is_script and _NAME.fullmatch(name) and _is_secret(name, value):
-            masked.append(f"{name}={MASK}")
-        elif before[:1] == "-" and argument[:1] != "-" and _is_secret(before, argument):
-            masked.append(MASK)
+def mask_lines(source: str) -> Iterator[str]:
+    r"""Each line of a file or cell as `mask_code` leaves it, without indentation. It reads only as far as asked.
+
+    A line is empty if nothing of it may stay, as inside a long string or in the body of `%%bash`.
+
+    >>> list(mask_lines("key = load('''\nabc\n''', 3)"))
+    ['key = load("***"', '', ', 3)']
+    """
+    source = re.sub(r"\\+(?=[{}])", "", source)  # the tokenizer would print a warning about f"\{"
+    lines = [line.strip() for line in re.split(r"\r\n?|\n", source)]
+    start = 0
+    while start < len(lines):
+        line = lines[start]
+        if found := _SHELL_OR_MAGIC.match(line):
+            end = start + 1
+            foreign_body = line.startswith("%%") and not _MAGIC_WITH_PYTHON_BODY.match(line)
+            while end < len(lines) and (foreign_body or lines[end - 1].endswith("\\")):
+                end += 1
+            first_word = _without_random_words(found[0])
+            masked = [first_word if found[0] == line else f"{first_word} {MASK}", *[""] * (end - start - 1)]
         else:
-            masked.append(mask_secrets(argument))
-    # Some secrets show only by the words before them, as in `wandb login KEY`.
-    words = [re.sub(r"\s", "_", argument) or "_" for argument in masked]
-    line = " ".join(words)
-    for pattern in _AFTER_CONTEXT[-3:]:
-        line = _hide(line, [_place(found) for found in pattern.finditer(line)])
-    return [
-        argument if word == hidden else hidden
-        for argument, word, hidden in zip(masked, words, line.split(), strict=True)
-    ]
+            masked = _mask_statement(lines, start)
+        yield from masked
+        start += len(masked)
 
 
-def mask_facts(facts: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's facts with secrets masked in its tags, notes and command, at whatever depth they lie."""
-    return {
-        name: value if name in ("label", "devices") else _mask_value(name, value)
-        for name, value in facts.items()
-    }
+def _mask_statement(lines: list[str], start: int) -> list[str]:
+    """The masked lines of the Python statement at `start`.
+
+    Where the text stops being Python, nobody can say what is inside a string, so all further lines are blanked.
+    """
+    masked = [""]
+    previous = None
+    after_operand = False
+    try:
+        for token in _tokens(line + "\n" for line in islice(lines, start, None)):
+            masked += [""] * (token.end[0] - len(masked))
+            if token.type in (tokenize.NEWLINE, tokenize.ENDMARKER) or (
+                not previous and not token.string.strip()
+            ):
+                return masked[: len(lines) - start]
+            if token.type in (tokenize.COMMENT, tokenize.NL):
+                continue
+            text = token.string
+            is_string = token.type == tokenize.STRING
+            is_operand = token.type != tokenize.OP and not keyword.iskeyword(text)
+            if after_operand and is_operand and not (is_string and previous and previous.type == token.type):
+                masked = [MASK]  # two words in a row are prose or a command, so neither is a name
+                break
+            if text in ("!", "?", "$", "`") or (
+                text == "%" and not after_operand and masked[-1][-1:] in "=:;"
+            ):
+                raise tokenize.TokenError
+            if is_string:
+                text = f'"{MASK}"'
+            elif _is_random(text) or (token.type == tokenize.NUMBER and not _is_small_number(text)):
+                text = MASK
+            spaced = previous and previous.end[0] == token.start[0] and previous.end != token.start
+            masked[token.start[0] - 1] += " " + text if spaced else text
+            after_operand = is_operand and not (previous is None and text in ("match", "case", "type"))
+            previous = token
+    except (tokenize.TokenError, SyntaxError, ValueError, SystemError):
+        row, column = previous.end if previous else (1, 0)
+        rest = lines[start + row - 1][column:]
+        if rest[:1] in ("'", '"'):  # the word before a stray quote is its prefix, or the end of a long string
+            masked[row - 1] = re.sub(r"\w+$", "", masked[row - 1])
+        if rest and not rest.lstrip().startswith("#"):
+            masked[row - 1] += " " * rest[0].isspace() + MASK
+    return (masked + [""] * len(lines))[: len(lines) - start]
 
 
-def _mask_value(name: object, value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _mask_value(key, entry) for key, entry in value.items()}
-    if isinstance(value, list | tuple):
-        if name in ("command", "argv") and all(isinstance(entry, str) for entry in value):
-            return mask_command(value)
-        entries = [_mask_value(name, entry) for entry in value]
-        return entries if isinstance(value, list) else tuple(entries)
-    if isinstance(value, str):
-        return MASK if _is_secret(str(name), value) else mask_secrets(value)
-    return value
+def _tokens(lines: Iterator[str]) -> Iterator[tokenize.TokenInfo]:
+    """Python's tokens, alike in every version: an f-string is one token, and what is no token raises."""
+    opened: list[tokenize.TokenInfo] = []
+    for token in tokenize.generate_tokens(lambda: next(lines, "")):
+        kind = tokenize.tok_name[token.type]
+        # Before Python 3.12, an f-string seems to end at a quote inside its braces.
+        ends_early = re.match("(?i)r?fr?['\"]", token.string) and token.string.count(
+            "{"
+        ) > token.string.count("}")
+        if kind == "ERRORTOKEN" or ends_early:
+            raise tokenize.TokenError
+        if kind.endswith("STRING_START"):
+            opened.append(token)
+        elif kind.endswith("STRING_END"):
+            token = token._replace(type=tokenize.STRING, start=opened.pop().start)
+        if not opened:
+            yield token
 
 
-def _is_secret(name: str, value: str) -> bool:
-    plain = name.lower().replace("-", "_")
-    if _SECRET_NAME.search(plain):
-        return not _HARMLESS_NAME.search(plain)
-    # Most keys are a dictionary's, so the value or an environment variable's capitals must give it away.
-    return plain.endswith("key") and bool(name.endswith("_KEY") or _RANDOM.fullmatch(value))
+def mask_command(arguments: Sequence[str], *, runs_here: bool = True) -> list[str]:
+    """A command's programs, script and flags, and those values that are small numbers, booleans or files.
+
+    Give `runs_here=False` for a command that ran elsewhere or earlier. This machine's files say nothing about it,
+    so only the names of scripts and settings stay, which are known by their suffixes.
+
+    >>> mask_command(["python", "train.py", "--lr", "3e-4", "--pwd", "abc", "-pabc"])
+    ['python', 'train.py', '--lr', '3e-4', '--pwd', '***', '-p***']
+    """
+    masked: list[str] = []
+    launcher = ""  # the program that is yet to be told what to run, such as srun or python
+    for before, word in zip(["", *arguments], arguments, strict=False):
+        flag = before if before.startswith("-") and "=" not in before else ""
+        name = word.rpartition("/")[2]
+        is_plain = re.fullmatch(r"[\w./~+][\w./~+-]*", word) and not _is_random(word)
+        if launcher.endswith("sh") and re.fullmatch("-[a-z]*c", flag):
+            word, launcher = _mask_shell_script(word, runs_here), ""
+        elif "python" in launcher and flag == "-c":
+            word, launcher = mask_code(word), ""
+        elif launcher and is_plain and (flag in ("-m", "--module") or _SCRIPT_OR_SETTINGS.fullmatch(word)):
+            launcher = launcher if word.endswith((".run", ".launch", ".yaml", ".yml")) else ""
+        elif is_plain and (not masked or (launcher and _LAUNCHER.fullmatch(name))):
+            launcher = name if _LAUNCHER.fullmatch(name) else ""
+        elif launcher and is_plain and runs_here and shutil.which(word):
+            launcher = ""
+        else:
+            word = _mask_argument(word, flag, runs_here)
+        masked.append(word)
+    return masked
 
 
-def _secret_after(name: re.Match[str]) -> tuple[int, int] | None:
-    if not _is_secret(name[0], "0" * 16):
+def _mask_argument(word: str, flag: str, runs_here: bool) -> str:
+    """`flag` is the flag just before the word, whose value the word may be."""
+    if re.fullmatch(r"--?|--[A-Za-z][\w.-]*|-[A-Za-z][a-z]?|-[A-Za-z]\d{1,3}", word):
+        return _without_random_words(word)
+    if re.match("-[A-Za-z]", word):  # as in mysql -pSECRET
+        return word[:2] + MASK
+    if _is_harmless(word, flag, runs_here):
+        return word
+    if (setting := _SETTING.fullmatch(word)) and not _is_random(name := setting[1]):
+        if _is_harmless(setting[2], name, runs_here):
+            return word
+        if not flag or name.startswith("--") or name.isupper():  # else it may be a password with = in it
+            return f"{name}={MASK}"
+    return MASK
+
+
+def _is_harmless(value: str, name: str, runs_here: bool) -> bool:
+    if value.lower() in ("", "true", "false", "yes", "no", "none"):
+        return True
+    if all(map(_is_small_number, value.split(","))):
+        return not _NAMES_A_PASSWORD.search(name)
+    if runs_here and os.path.exists(value):  # noqa: PTH110 (Path.exists raises for a name that is too long)
+        return True
+    return bool(_SCRIPT_OR_SETTINGS.fullmatch(value)) and not _is_random(value)
+
+
+def _mask_shell_script(script: str, runs_here: bool) -> str:
+    """The commands on the first line of a script for `sh -c`. Further lines may be a here-document's text."""
+    line, _, further = script.strip().partition("\n")
+    words = shlex.shlex(line, posix=True, punctuation_chars=True)
+    words.whitespace_split = True
+    masked: list[str] = []
+    command: list[str] = []
+    try:
+        for word in [*words, ";"]:
+            if word in (";", "&&", "||", "|", "&"):
+                # As an argument of env, the first word has to be a known program like any other.
+                masked += [*mask_command(["env", *command], runs_here=runs_here)[1:], word]
+                command = []
+            else:
+                command.append(word)
+    except ValueError:  # a quote is not closed
+        return MASK
+    return " ".join(masked[:-1] + [MASK] * bool(further))
+
+
+def command_facts(command: Sequence[str] | None) -> dict[str, Any]:
+    """What a recording's `info` stores of a command that is about to run on this machine."""
+    return {"command": mask_command(command), "command_masked": True} if command else {"command": None}
+
+
+def shown_command(info: Mapping[str, Any]) -> list[str] | None:
+    """The command in a recording's `info`, fit to show. An older release stored more, which is masked now."""
+    command = info.get("command")
+    if not command:
         return None
-    text = name.string
-    found = _ASSIGNED.match(text, name.end())
-    if not found and (name[0].startswith("-") or name[0].isupper()):
-        found = _FOLLOWING.match(text, name.end()) or _NEXT_ARGUMENT.match(text, name.end())
-    if not found:
-        return None
-    start, end = _place(found)
-    value = text[start:end]
-    is_code = found["quoted"] is None and (_CODE.match(value) or value == name[0] or " = " in found["sign"])
-    return (start, end) if value and not is_code and _is_secret(name[0], value) else None
+    words = [str(word) for word in command] if isinstance(command, list | tuple) else str(command).split()
+    return words if info.get("command_masked") else mask_command(words, runs_here=False)
 
 
-def _place(found: re.Match[str]) -> tuple[int, int]:
-    return found.span("bare" if found.groupdict().get("quoted") is None else "quoted")
+def mask_message(message: str) -> str:
+    """A sentence that may quote another program, with no more of a URL than its host, and no variable's value.
+
+    >>> mask_message("curl: cannot reach https://me:abc@host/hook/123 with TOKEN=abc")
+    'curl: cannot reach https://host/*** with TOKEN=***'
+    """
+    message = re.sub(r"(://)(?:\S*@)?([\w.:-]*)\S*", rf"\1\2/{MASK}", message)
+    # The variables that choose devices are exempt, because our own advice quotes them.
+    named = r"\b(?!\w*(?:DEVICE|AFFINITY))[A-Z][A-Z\d_]+=|(?i:(?:password|token|secret|key)[=:] ?|bearer )"
+    message = re.sub(rf"""({named})(?!\d{{1,4}}\b)("[^"]*"|'[^']*'|\S+)""", rf"\1{MASK}", message)
+    return _without_random_words(message)
 
 
-def _hide(text: str, places: Sequence[tuple[int, int]]) -> str:
-    edges = [0, *(edge for place in places for edge in place), len(text)]
-    return MASK.join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+def _is_small_number(text: str) -> bool:
+    """A number as people choose it for a setting: at most five digits besides its zeros, or a power of two."""
+    number = re.fullmatch(r"[-+]?(\d*)\.?(\d*)([eE][-+]?\d{1,3})?", text.replace("_", ""))
+    digits = number[1] + number[2] if number else ""
+    if not 0 < len(digits) < 16:
+        return False
+    return len(digits.strip("0")) <= 5 or int(digits).bit_count() == 1
+
+
+def _without_random_words(text: str) -> str:
+    return re.sub(r"[A-Za-z\d]{16,}", lambda found: MASK if _is_random(found[0]) else found[0], text)
+
+
+def _is_random(text: str) -> bool:
+    """Whether a name holds a long run of letters and digits that is not made of words, as a pasted token does."""
+    for run in re.findall(r"[A-Za-z\d]{16,}", text):
+        words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", run)
+        if len(run) < 3.3 * len(words) or max(map(len, words)) > 30 or (run.isupper() and not run.isalpha()):
+            return True
+    return False

@@ -10,6 +10,7 @@ from gpuwidget.analysis.memory import fatal_error, ran_out_of_memory
 from gpuwidget.analysis.naming import device_names
 from gpuwidget.analysis.thresholds import Thresholds
 from gpuwidget.analysis.tracks import tracks
+from gpuwidget.masking import mask_code
 from gpuwidget.recording.excerpt import UNWINDING_SECONDS, excerpt_between
 from gpuwidget.recording.model import Recording
 from gpuwidget.units import quantity
@@ -137,7 +138,7 @@ def _running(recording: Recording) -> str | None:
     if is_cell.any():
         cell = open_[is_cell].iloc[-1]
         number = cell["name"] if math.isnan(cell["execution_count"]) else f"[{cell['execution_count']:.0f}]"
-        parts.append(f"cell {number}" + (f" ({cell['text']})" if cell["text"] else ""))
+        parts.append(f"cell {number}" + (f" ({mask_code(cell['text'])})" if cell["text"] else ""))
     if not is_cell.all():
         parts.append(f"the span “{open_[~is_cell]['name'].iloc[-1]}”")
     if not parts:

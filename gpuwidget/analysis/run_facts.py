@@ -7,6 +7,7 @@ import pandas as pd
 
 from gpuwidget.analysis.memory import ran_out_of_memory
 from gpuwidget.analysis.naming import listed
+from gpuwidget.masking import MASK, shown_command
 from gpuwidget.recording.model import Recording
 
 State = Literal["finished", "failed", "interrupted"]
@@ -46,12 +47,10 @@ def started(recording: Recording) -> pd.Timestamp | None:
 
 def program(recording: Recording) -> str | None:
     """The command, or the notebook."""
-    command = recording.info.get("command")
-    return (
-        shlex.join(map(str, command))
-        if isinstance(command, list)
-        else command or recording.info.get("notebook")
-    )
+    command = shown_command(recording.info)
+    # Quotes around the mask would only be in the way, since nobody can run the masked command.
+    shown = (word if MASK in word and " " not in word else shlex.quote(word) for word in command or ())
+    return " ".join(shown) or recording.info.get("notebook")
 
 
 def nodes(recording: Recording) -> str | None:

@@ -60,7 +60,7 @@ def export(
         from gpuwidget.loading import load
         from gpuwidget.report.html import write_report
 
-        recording = load(files, **hints).during(span)
+        recording = load(files, **hints).during(span).masked()
     if output == _STDOUT:
         sys.stdout.writelines(_chunks(recording, kind, table))
         return

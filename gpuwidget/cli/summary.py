@@ -38,7 +38,7 @@ def summary(
         from gpuwidget.report.text import summary_text
 
         thresholds = _thresholds(limits)
-        recording = load(files, **hints).during(span)
+        recording = load(files, **hints).during(span).masked()
     if as_json:
         print_json(**summary_document(recording, thresholds))
     else:

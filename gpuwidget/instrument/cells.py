@@ -10,21 +10,25 @@ from gpuwidget.instrument.reporter import reporter
 from gpuwidget.instrument.shell import current_shell
 from gpuwidget.instrument.span_log import OpenSpan, span_log
 from gpuwidget.instrument.stack_log import stack_log
-from gpuwidget.masking import mask_secrets
+from gpuwidget.masking import MASK, mask_lines
 
 TEXT_LIMIT = 80
-_NOT_A_LABEL = ("#", "import ", "from ", "%%time", "%%capture", "%%prun")
+_NOT_A_LABEL = (f'"{MASK}"', "import ", "from ", "%%time", "%%capture", "%%prun")
 
 
 def describe_cell(source: str) -> tuple[str, str]:
-    """A hash that is the same for the same code, and the first line that does something, with secrets masked."""
+    """A hash that is the same for the same code, and the first line that does something, as masking leaves it."""
     lines = [line.strip() for line in source.splitlines() if line.strip()]
     # The magic's line names the file, which must not make the same code look different.
-    code = [line for line in lines if not line.startswith("%%gpurecord")]
-    digest = hashlib.sha256("\n".join(code).encode(errors="replace")).hexdigest()[:12]
-    plain = next((line for line in code if not line.startswith("%%")), "".join(code[:1]))
-    text = next((line for line in code if not line.startswith(_NOT_A_LABEL)), plain)
-    return digest, mask_secrets(text)[:TEXT_LIMIT]
+    code = "\n".join(line for line in lines if not line.startswith("%%gpurecord"))
+    digest = hashlib.sha256(code.encode(errors="replace")).hexdigest()[:12]
+    text = ""
+    for line in filter(None, mask_lines(source)):
+        if not line.startswith((*_NOT_A_LABEL, "%%gpurecord")):
+            return digest, line[:TEXT_LIMIT]
+        if not text or text.startswith("%%"):
+            text = line
+    return digest, text[:TEXT_LIMIT]
 
 
 def _executions() -> list[Any]:

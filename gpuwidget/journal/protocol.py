@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from gpuwidget.masking import mask_secrets
+from gpuwidget.masking import mask_message
 from gpuwidget.metrics import METRICS
 from gpuwidget.text import from_json, to_json, without_escape_codes
 
@@ -75,7 +75,7 @@ def event_lines(time: float, node: str, event: str, /, **fields: Any) -> str:
 def _safe_quotes(fields: Mapping[str, Any]) -> dict[str, str]:
     """The fields that can quote ssh or srun, without escape codes and secrets."""
     return {
-        name: mask_secrets(without_escape_codes(fields[name]))
+        name: mask_message(without_escape_codes(fields[name]))
         for name in ("message", "reason")
         if isinstance(fields.get(name), str)
     }

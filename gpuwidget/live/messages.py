@@ -11,7 +11,7 @@ from gpuwidget.live.entries import Entry
 from gpuwidget.live.history import encode_buckets
 from gpuwidget.live.rows import encode, mean_watts
 from gpuwidget.live.run import Run
-from gpuwidget.masking import mask_secrets
+from gpuwidget.masking import mask_code
 from gpuwidget.metrics import ACTIVITY, BUSY, METRICS, THROTTLE_REASONS
 from gpuwidget.units import FORMATS
 
@@ -116,7 +116,7 @@ def _entry(run: Run, key: str, entry: Entry, since: float) -> dict[str, Any]:
         "kind": span.kind,
         "name": span.name,
         "count": span.execution_count,
-        "text": span.text and mask_secrets(span.text),  # an older release's journal may be followed
+        "text": span.text and mask_code(span.text),  # an older release's journal may be followed
         "error": span.error,
         "start": entry.start,
         "end": None if entry.running else max(band.end or 0 for band in bands),

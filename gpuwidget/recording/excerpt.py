@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuwidget.errors import Error
+from gpuwidget.masking import mask_code
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.suspension import suspensions
 from gpuwidget.units import quantity
@@ -32,7 +33,7 @@ def matching_spans(recording: Recording, choice: str | int) -> pd.DataFrame:
         spans["name"] == choice,
         spans["execution_count"] == (int(number) if number.isdecimal() else -1),
         spans["source_hash"] == choice,
-        spans["text"] == choice,
+        spans["text"].isin([choice, mask_code(str(choice))]),
     ]
     for found in candidates:
         if found.any():

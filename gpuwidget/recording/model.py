@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from gpuwidget.devices import Device
-from gpuwidget.masking import mask_facts
+from gpuwidget.masking import mask_code, mask_message, shown_command
 from gpuwidget.recording import schema
 from gpuwidget.recording.metric_notes import Gaps, complete_notes
 from gpuwidget.recording.working import working_devices
@@ -79,12 +79,14 @@ class Recording:
     ) -> "Recording":
         """Make a recording from partial tables (frames or lists of dicts). What they leave out is unknown.
 
-        Secrets in cell text, messages, tags and the command are masked, so nothing that shows a run needs to.
+        Messages and notes can quote another program, so they are masked here, whatever they were read from.
         """
         described = [{"device": d.id, **vars(d)} if isinstance(d, Device) else d for d in devices]
         device_table = schema.conform(described, schema.DEVICES).set_index("device")
         rows = schema.conform(samples, schema.SAMPLES)
         rows["device"] = rows["device"].cat.set_categories(list(device_table.index))
+        if notes := facts.get("notes"):
+            facts["notes"] = type(notes)(map(mask_message, notes))
         if duration is None:
             duration = float(rows["elapsed"].max()) if len(rows) else 0.0
         return cls(
@@ -93,16 +95,30 @@ class Recording:
             metrics=complete_notes(
                 metrics, Gaps().add(rows), device_table, facts.get("info", {}).get("origin")
             ),
-            spans=schema.masked(schema.conform(spans, schema.SPANS)),
+            spans=schema.conform(spans, schema.SPANS),
             host=schema.conform(host, schema.HOST),
             processes=schema.conform(processes, schema.PROCESSES),
-            events=schema.masked(schema.conform(events, schema.EVENTS)),
+            events=schema.with_changed_text(schema.conform(events, schema.EVENTS), "message", mask_message),
             work=schema.conform(work, schema.WORK),
             stacks=schema.conform(stacks, schema.STACKS),
             allocator=schema.conform(allocator, schema.ALLOCATOR),
             label=valid_text(str(label)),
             duration=duration,
-            **mask_facts(facts),
+            **facts,
+        )
+
+    def masked(self) -> "Recording":
+        """A copy without the strings and argument values that an older release stored in cell lines and the command.
+
+        `gw.load` gives such a file whole, and whatever shows or exports it masks it like this.
+
+            gw.load("old.parquet").masked().save("clean.parquet")
+        """
+        command = shown_command(self.info)
+        return replace(
+            self,
+            spans=schema.with_changed_text(self.spans, "text", mask_code),
+            info=self.info | {"command": command, "command_masked": True} if command else self.info,
         )
 
     @property

@@ -19,7 +19,7 @@ from gpuwidget.errors import Error, cause_of, naming_shortage, tell
 from gpuwidget.instrument import participation
 from gpuwidget.instrument.shell import current_shell
 from gpuwidget.journal.state import JournalState
-from gpuwidget.masking import mask_facts
+from gpuwidget.masking import command_facts
 from gpuwidget.options import DeviceChoice, Options, check_options
 from gpuwidget.recording import files
 from gpuwidget.sampling.poller import Latest, Poller, latest_of
@@ -81,7 +81,7 @@ def describe_run(
         for name in ("account", "partition"):
             if _of_our_job(options) and (value := os.environ.get(f"SLURM_JOB_{name.upper()}")):
                 facts[name] = value
-    return mask_facts(facts)
+    return facts
 
 
 def _of_our_job(options: Options) -> bool:
@@ -110,7 +110,7 @@ class Recorder(Poller):
         super().__init__()
         self.path = files.parquet_target(path)
         info = describe_run(options, self.path.stem if label is None else label, tags, text=text)
-        info |= mask_facts({"command": list(command) if command and text else None})
+        info |= command_facts(command if text else None)
         self._sealed: Recording | None = None
         self._started = self._halting = self.stopped = False
         self._sealing = threading.RLock()

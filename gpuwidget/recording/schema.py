@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpuwidget.masking import mask_secrets
 from gpuwidget.metrics import METRICS
 from gpuwidget.text import valid_text
 
@@ -180,11 +179,9 @@ def _mapped(column: "pd.Series[Any]", change: Callable[[str], str]) -> "pd.Serie
     return pd.Series([changed.get(text, text) for text in column], dtype=object) if changed else column
 
 
-def masked(table: pd.DataFrame) -> pd.DataFrame:
-    """A conforming table with secrets masked in the cell text or the messages that it has."""
-    for name in {"text", "message"} & set(table):
-        table[name] = _mapped(table[name], mask_secrets)
-    return table
+def with_changed_text(table: pd.DataFrame, column: str, change: Callable[[str], str]) -> pd.DataFrame:
+    """A table with `change` applied to each text in one column."""
+    return table.assign(**{column: _mapped(table[column], change)}) if len(table) else table
 
 
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:

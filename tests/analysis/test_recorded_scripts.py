@@ -47,7 +47,7 @@ def test_a_real_data_loader_is_named_by_its_line(record, path):
     finding = run.findings()[0]
     assert (finding.code, finding.cause, finding.where) == ("low-utilization", "data", "train.py:6")
     assert 0 < run.speed() <= 51
-    assert "train.py '--api-key=***'" in " ".join(summary_text(run).split())
+    assert "train.py --api-key=***" in " ".join(summary_text(run).split())
 
 
 def test_a_killed_script_leads_with_its_death(record):

@@ -165,9 +165,9 @@ def test_without_command_or_duration_it_records_until_interrupted(path):
 
 def test_the_command_line_is_stored_unless_declined_and_the_environment_never(path, monkeypatch):
     monkeypatch.setenv("API_TOKEN", "from-the-environment")
-    journal = ["sh", "-c", 'cat "$0.journal"', str(path), "from-the-command"]
+    journal = ["sh", "-c", 'cat "$0.journal"', str(path), "--from-the-command"]
     stored = cli("record", "-o", path, "--", *journal).stdout
-    assert gw.load(path).info["command"] == journal
+    assert gw.load(path).info["command"] == ["sh", "-c", "cat ***", "***", "--from-the-command"]
     assert ("from-the-command" in stored, "from-the-environment" in stored) == (True, False)
     stored = cli("record", "-o", path, "--no-text", "--", *journal).stdout
     assert gw.load(path).info["command"] is None

@@ -18,7 +18,7 @@ from tests.recording.programs import finish, program
         ("%%gpurecord a.parquet\n%%timeit -n 3\nstep()", "step()"),
         ("%%time\nimport torch", "import torch"),
         ("%%bash\nnvidia-smi", "%%bash"),
-        ("password = 'hunter2'", "password = '***'"),
+        ("password = 'hunter2'", 'password = "***"'),
         ("", ""),
     ],
 )
@@ -64,7 +64,7 @@ def test_cells_of_a_real_kernel_are_spans(driver, tmp_path):
     assert [pair for pair in parents(full) if pair[1]] == [("train", "cell 3"), ("train", "cell 6")]
     assert full.during(3).duration >= 0.299
     assert cells["error"].dropna().to_dict() == {4: "ZeroDivisionError", 9: "KeyError", 10: "SyntaxError"}
-    assert cells.loc[[2, 7], "text"].tolist() == ["name = 'first line'", "name = 1"]
+    assert cells.loc[[2, 7], "text"].tolist() == ['name = "***"', "name = 1"]
     assert {"[3]:2", "[6]:2", "[7]:3"} <= set(full.hotspots()["where"])
     assert amounts(full) == amounts(bare) == {"steps": 7}
     assert b"second line" not in (tmp_path / "full").read_bytes()

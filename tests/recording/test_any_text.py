@@ -98,8 +98,9 @@ def test_a_label_that_stdout_cannot_encode_is_escaped(path):
 @pytest.mark.slow
 def test_secrets_never_reach_the_journal(path):
     shows_journal = ["sh", "-c", 'cat "$0.journal"', path, f"--api-key={SECRET}", f"hf_{SECRET}"]
-    done = cli("record", "-o", path, "--simulate", "gpu", "--tag", f"token={SECRET}", "--", *shows_journal)
-    assert '"--api-key=***","hf_***"' in done.stdout
+    done = cli("record", "-o", path, "--simulate", "gpu", "--tag", "n_token=512", "--", *shows_journal)
+    assert '"--api-key=***","***"' in done.stdout
+    assert '"n_token":"512"' in done.stdout
     assert SECRET not in done.stdout + done.stderr
 
 
@@ -110,12 +111,12 @@ def with_secrets(request, path):
     message = f"ssh: cannot fetch https://me:{SECRET}@host"
     if request.param == "journal":
         cell = event(0, "begin", id=1, name="cell 1", kind="cell", execution_count=1, text=text)
-        notice = event(1, "notice", key="ssh", message=message).replace("***", SECRET)
-        path.write_bytes(journal(cell, notice, command=command, tags={"hub": f"hf_{SECRET}"}))
+        notice = event(1, "notice", key="ssh", message="WORDS").replace("WORDS", message)
+        path.write_bytes(journal(cell, notice, command=command))
         return path
     table = pq.read_table(KEPT / "version1.parquet")
     facts = json.loads(pq.read_metadata(KEPT / "version1.parquet").metadata[b"gpuwidget"])
-    facts["info"]["command"], facts["tags"]["hub"] = command, f"hf_{SECRET}"
+    facts["info"]["command"] = command
     facts["spans"][0]["text"], facts["events"][0]["message"] = text, message
     pq.write_table(table.replace_schema_metadata({"gpuwidget": json.dumps(facts)}), path)
     return path
@@ -127,10 +128,10 @@ def with_secrets(request, path):
     [
         (["summary"], "train.py --api-key"),
         (["summary", "--json"], "--api-key"),
-        (["export", "--format", "json"], "WANDB_API_KEY=***"),
+        (["export", "--format", "json"], "%env ***"),
         (["export", "--format", "html"], "--api-key"),
-        (["export", "--table", "spans"], "WANDB_API_KEY=***"),
-        (["export", "--table", "events"], "https://me:***@host"),
+        (["export", "--table", "spans"], "%env ***"),
+        (["export", "--table", "events"], "https://host/***"),
     ],
 )
 def test_an_older_recordings_secrets_are_masked_when_it_is_shown(with_secrets, arguments, shown):
@@ -139,8 +140,14 @@ def test_an_older_recordings_secrets_are_masked_when_it_is_shown(with_secrets, a
     assert SECRET not in output
 
 
-def test_an_older_recordings_secrets_are_masked_when_it_is_saved_again(with_secrets):
+def test_an_older_recording_opens_whole(with_secrets):
+    run = gw.load(with_secrets)
+    assert run.info["command"] == ["train.py", "--api-key", SECRET]
+    assert run.spans["text"][0] == f"%env WANDB_API_KEY={SECRET}"
+
+
+def test_an_older_recordings_secrets_are_masked_in_its_exported_copy(with_secrets):
     copy = with_secrets.with_name("copy.parquet")
-    gw.load(with_secrets).save(copy)
+    CliRunner().invoke(gpuwidget, ["export", str(with_secrets), "-o", str(copy)])
     stored = f"{pq.read_table(copy).to_pylist()}{pq.read_metadata(copy).metadata}"
-    assert ("WANDB_API_KEY=***" in stored, SECRET in stored) == (True, False)
+    assert ("%env ***" in stored, SECRET in stored) == (True, False)

@@ -74,14 +74,14 @@ def test_work_lines_and_the_command_are_shown():
         + counted([5] * 120, "steps", pid=2),
         stacks=stacked({("train.py:9", "item", "gpu_wait"): 1}),
         spans=[{"name": "step", "start": n, "end": n + 0.02} for n in range(100)],
-        info={"command": ["python", "my train.py", "--lr=1"]},
+        info={"command": ["python", "train.py", "--lr=1"]},
     )
     text = words(recording)
     assert "samples 48.0k 400 samples/s 10 % 500.0 mJ" in text
     assert "ranks of one training run, it did 5 steps/s" in text
     assert "step 100 2.00 s 20 ms 20 ms 20 ms" in text
     assert "train.py:9 in item 100 %" in text
-    assert "Command: python 'my train.py' --lr=1" in text
+    assert "Command: python train.py --lr=1" in text
     assert "400 samples/s, SM active 68 %" in words(recording, brief=True)
     assert words(recording.during("step")).startswith("run (only step): 2.00 s")
 
@@ -112,4 +112,4 @@ def test_the_forecast_shows_the_sites_offers_and_prices_and_ends_with_the_line_t
 
 def test_a_command_is_shown_with_its_secrets_masked():
     recording = run({gpu(): HEALTHY}, info={"command": ["python", "train.py", "--api-key=abcd1234efgh"]})
-    assert "Command: python train.py '--api-key=***'" in words(recording)
+    assert "Command: python train.py --api-key=***" in words(recording)
