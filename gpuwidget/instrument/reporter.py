@@ -18,6 +18,7 @@ from gpuwidget.instrument.span_log import span_log
 from gpuwidget.instrument.stack_log import stack_log
 from gpuwidget.instrument.work_log import work_log
 from gpuwidget.sampling.budget import Budget
+from gpuwidget.threads import start_thread
 
 SHORTEST_TICK = 0.25
 LONGEST_TICK = 1.0
@@ -132,9 +133,7 @@ class Reporter:
             with suppress(RuntimeError, OSError):
                 self._alarm, bell = socket.socketpair()
                 self._alarm.setblocking(False)
-                thread = threading.Thread(target=self._run, args=(bell,), name="gpuwidget", daemon=True)
-                thread.start()
-                self._thread = thread
+                self._thread = start_thread(self._run, bell)
         atexit.unregister(self._part)
         atexit.register(self._part)
         self._follow_multiprocessing()

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpuwidget.jupyter import picture
 from gpuwidget.jupyter.registry import PanelEntry
+from gpuwidget.threads import start_thread
 
 if TYPE_CHECKING:
     from gpuwidget.jupyter.widget import PanelWidget
@@ -51,7 +52,7 @@ class Outputs:
             shell.events.register("post_run_cell", self._after_cell)
             self._cell_running = bool(shell.get_parent())
             self._changed.set()
-            threading.Thread(target=self._keep_drawing, name="gpuwidget", daemon=True).start()
+            start_thread(self._keep_drawing)
 
     def show(self, widget: "PanelWidget", *, served: bool) -> None:
         """`served` says that the server can stream it, to a page that has our extension."""

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import anywidget
 import traitlets
 
+from gpuwidget.threads import start_thread
+
 if TYPE_CHECKING:
     from gpuwidget.live.stream import Stream
     from gpuwidget.live.subject import Source
@@ -49,15 +51,14 @@ class PanelWidget(anywidget.AnyWidget):
         if not self._growing:
             self._subscribe()
         elif self._thread is None:
-            self._thread = threading.Thread(target=self._run, name="gpuwidget", daemon=True)
-            self._thread.start()
+            self._thread = start_thread(self._run)
         else:
             self._subscribe()
 
     def _run(self) -> None:
         try:
             stream = self._subscribe()
-            threading.Thread(target=self._repeat, name="gpuwidget", daemon=True).start()
+            start_thread(self._repeat)
             stream.run()
         except Exception:  # a thread's traceback would land in whichever cell is running
             _log.exception("The panel's widget failed")

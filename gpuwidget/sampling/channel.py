@@ -16,6 +16,7 @@ from functools import partial
 from typing import Any
 
 from gpuwidget.journal import protocol
+from gpuwidget.threads import start_thread
 
 BACKLOG_LIMIT = 16 << 20
 DRAIN_TIMEOUT = 2.0
@@ -82,7 +83,7 @@ class Connection:
                 if self._pending and not self._flushing:
                     self._flushing = True
                     with suppress(RuntimeError):  # out of threads: the next send writes it
-                        threading.Thread(target=self._flush, name="gpuwidget", daemon=True).start()
+                        start_thread(self._flush)
 
     def _write(self) -> None:
         try:

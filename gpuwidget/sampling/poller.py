@@ -1,7 +1,6 @@
 """The kernel-side poller, which keeps a trait up to date with a journal's newest samples."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,6 +11,7 @@ import traitlets
 from gpuwidget.journal import protocol
 from gpuwidget.journal.state import JournalState
 from gpuwidget.journal.tail import JournalTail, parse_sample
+from gpuwidget.threads import start_thread
 
 Latest = dict[str, dict[str, float]]
 
@@ -26,8 +26,6 @@ class Poller(traitlets.HasTraits):
         read_only=True,
         help="The newest known values by device id and metric, with their `elapsed`. Observers run in a thread.",
     )
-
-    _polling: threading.Thread | None = None
 
     def _open_journal(self) -> IO[bytes] | None:
         """A file of the poller's own, or None when there is no journal any more."""
@@ -45,11 +43,8 @@ class Poller(traitlets.HasTraits):
         if journal is None:
             return self._final_values()
         reader = _LatestReader(journal.fileno())
-        self._polling = threading.Thread(
-            target=self._poll, args=(journal, reader), name="gpuwidget", daemon=True
-        )
         first = reader.read()
-        self._polling.start()
+        start_thread(self._poll, journal, reader)
         return first
 
     def observe(self, handler: Callable[..., Any], *arguments: Any, **keywords: Any) -> None:

@@ -18,6 +18,7 @@ from gpuwidget.journal.tail import JournalTail
 from gpuwidget.options import Options
 from gpuwidget.sampling import channel
 from gpuwidget.sampling.children import child_environment, python_command
+from gpuwidget.threads import start_thread
 
 START_TIMEOUT = 40.0
 STOP_TIMEOUT = 3.5
@@ -36,8 +37,7 @@ class Session:
         self._connection = channel.Connection(name)
         self._process = process
         self._ended = threading.Event()
-        self._listener = threading.Thread(target=self._listen, name="gpuwidget", daemon=True)
-        self._listener.start()
+        self._listener = start_thread(self._listen)
 
     @classmethod
     def start(
