@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from gpuwidget.recording.model import Recording
-from gpuwidget.report.text import summary_text
+from gpuwidget.report.summary import summary_text
 from tests.analysis.runs import counted, gpu, noisy, run, stacked
 
 _HEALTHY = {"gpu_util": 93, "sm_active": 68, "tensor_active": 25, "mem_used": 9, "throttle": 0}

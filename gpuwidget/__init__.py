@@ -9,9 +9,9 @@ from gpuwidget.errors import Error
 if TYPE_CHECKING:
     from gpuwidget.analysis.findings import Finding, Thresholds
     from gpuwidget.analysis.runs import runs
+    from gpuwidget.comparison import Comparison, compare
     from gpuwidget.instrument.spans import span
     from gpuwidget.instrument.work import count, track
-    from gpuwidget.jupyter.comparison import Comparison, compare
     from gpuwidget.jupyter.magics import load_ipython_extension
     from gpuwidget.jupyter.panel import Panel, watch
     from gpuwidget.jupyter.panel_journals import last
@@ -41,13 +41,13 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Comparison": "jupyter.comparison",
+    "Comparison": "comparison",
     "Finding": "analysis.findings",
     "Panel": "jupyter.panel",
     "Recorder": "recording.recorder",
     "Recording": "recording.model",
     "Thresholds": "analysis.findings",
-    "compare": "jupyter.comparison",
+    "compare": "comparison",
     "count": "instrument.work",
     "last": "jupyter.panel_journals",
     "load": "loading",

@@ -23,6 +23,7 @@ LAYERS = [
     "report",
     "live",
     "jupyter",
+    "comparison",
     "demo",
     "trial",
     "cli",

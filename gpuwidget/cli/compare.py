@@ -79,9 +79,8 @@ def compare(
 
     from gpuwidget.analysis.compare import compare_runs
     from gpuwidget.analysis.compare.inputs import Given
-    from gpuwidget.report.comparison_text import comparison_text
-    from gpuwidget.report.documents import comparison_document
-    from gpuwidget.report.html import write_report
+    from gpuwidget.report.comparison import comparison_text
+    from gpuwidget.report.export import comparison_json, write_report
 
     spans = values.pop("span")
     runs = [Given(file, {name: each[at] for name, each in values.items()}) for at, file in enumerate(files)]
@@ -92,7 +91,7 @@ def compare(
             output,
         )
     if as_json:
-        print_json(**comparison_document(comparison))
+        print_json(**comparison_json(comparison))
     else:
         click.echo(comparison_text(comparison, details=details, more="add --details"))
     if output:
@@ -119,11 +118,11 @@ def _prices(rates: Sequence[str]) -> dict[str, float]:
 
 
 def _chunks(comparison: "ComparedRuns", kind: str) -> Iterable[str]:
-    from gpuwidget.report import documents
-    from gpuwidget.report.html import comparison_report
+    from gpuwidget.report import export
+    from gpuwidget.report.comparison import comparison_page
 
     if kind == "csv":
-        return documents.csv_chunks(documents.flat_comparison(comparison))
+        return export.csv_chunks(export.flat_comparison(comparison))
     if kind == "json":
-        return [json_text(**documents.comparison_document(comparison)), "\n"]
-    return [comparison_report(comparison)]
+        return [json_text(**export.comparison_json(comparison)), "\n"]
+    return [comparison_page(comparison)]

@@ -58,7 +58,7 @@ def export(
     protect(files, output)
     with progress("Reading"):
         from gpuwidget.loading import load
-        from gpuwidget.report.html import write_report
+        from gpuwidget.report.export import write_report
 
         recording = load(files, **hints).during(span).masked()
     if output == _STDOUT:
@@ -90,12 +90,12 @@ def protect(files: Sequence[str], output: str) -> None:
 
 
 def _chunks(recording: "Recording", kind: str, table: str | None) -> Iterable[str]:
-    from gpuwidget.report import documents
-    from gpuwidget.report.html import recording_report
+    from gpuwidget.report import export
+    from gpuwidget.report.summary import summary_page
 
     if kind == "html":
-        return [recording_report(recording)]
+        return [summary_page(recording)]
     if kind == "csv":
-        return documents.csv_chunks(documents.flat_table(recording, table or "samples"))
+        return export.csv_chunks(export.flat_table(recording, table or "samples"))
     long = {name: getattr(recording, name) for name in _LONG_TABLES}
-    return documents.json_chunks(json_text(**documents.summary_document(recording)), long)
+    return export.json_chunks(json_text(**export.summary_json(recording)), long)

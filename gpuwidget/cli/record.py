@@ -163,7 +163,7 @@ def _finish(recorder: "Recorder", *, interrupted: bool, status: int | None = Non
         )
         with one_blas_thread(), progress(f"Sealing {recorder.path.name}"):
             recording = recorder.stop()
-        from gpuwidget.report.text import summary_text
+        from gpuwidget.report.summary import summary_text
 
         click.echo(summary_text(recording, brief=True), err=True)
         if recorder.path.exists():

@@ -28,9 +28,9 @@ def runs(sources: tuple[str, ...], by: str | None, output: str | None, as_json: 
 
     from gpuwidget.analysis import runs as listing
     from gpuwidget.recording.schema import records
-    from gpuwidget.report.documents import csv_chunks
-    from gpuwidget.report.html import write_report
-    from gpuwidget.report.runs_text import runs_text, waste_text
+    from gpuwidget.report.export import csv_chunks, write_report
+    from gpuwidget.report.runs import runs_document, waste_document
+    from gpuwidget.report.text import as_text
 
     table = listing.runs(sources if len(sources) > 1 else next(iter(sources), "."))
     if output:
@@ -43,7 +43,7 @@ def runs(sources: tuple[str, ...], by: str | None, output: str | None, as_json: 
     elif table.empty:
         click.echo("There are no recordings here. Give other tools' logs by name, as in logs/*.csv.")
     else:
-        click.echo(runs_text(table) if sums is None else waste_text(sums, table))
+        click.echo(as_text(runs_document(table) if sums is None else waste_document(sums, table)))
     if output:
         write_report(csv_chunks(flat) if kind == "csv" else [json_text(**document), "\n"], output)
         tell(f"Saved {output}")

@@ -34,13 +34,13 @@ def summary(
     """
     with progress("Reading"):
         from gpuwidget.loading import load
-        from gpuwidget.report.documents import summary_document
-        from gpuwidget.report.text import summary_text
+        from gpuwidget.report.export import summary_json
+        from gpuwidget.report.summary import summary_text
 
         thresholds = _thresholds(limits)
         recording = load(files, **hints).during(span).masked()
     if as_json:
-        print_json(**summary_document(recording, thresholds))
+        print_json(**summary_json(recording, thresholds))
     else:
         click.echo(summary_text(recording, thresholds=thresholds))
 

@@ -19,7 +19,7 @@ from gpuwidget.errors import Error, tell
 from gpuwidget.offers import Site
 from gpuwidget.options import check_options
 from gpuwidget.recording.files import writing
-from gpuwidget.report.html import write_report
+from gpuwidget.report.export import write_report
 from gpuwidget.trial import candidates, plan, sbatch
 from gpuwidget.trial.announcement import announcement
 from gpuwidget.trial.candidates import Candidate, Seen

@@ -18,7 +18,7 @@ from gpuwidget.analysis.traces import Trace, trace
 from gpuwidget.analysis.tracks import Floats
 from gpuwidget.report import svg
 from gpuwidget.report.charts import POINTS, Chart, Line
-from gpuwidget.report.tables import shortened
+from gpuwidget.report.document import shortened
 from gpuwidget.units import quantity
 
 _INK = "var(--jp-ui-font-color1, currentColor)"

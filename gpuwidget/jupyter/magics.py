@@ -67,7 +67,7 @@ def load_ipython_extension(shell: Any) -> None:
 
     def gpurecord(line: str, cell: str) -> Any:
         """Record this cell to a file. `%%gpurecord --help` lists the options."""
-        from gpuwidget.report.text import summary_text
+        from gpuwidget.report.summary import summary_text
 
         options = _parse(_record_line, line)
         if options is None:

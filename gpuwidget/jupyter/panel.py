@@ -297,7 +297,7 @@ class Panel(Poller):
         return bool(self._entry.path) and registry.add(self._entry)
 
     def _text(self) -> str:
-        from gpuwidget.report.text import summary_text
+        from gpuwidget.report.summary import summary_text
 
         recording, deadline = self.recording, time.monotonic() + FIRST_SAMPLE_TIMEOUT
         while (

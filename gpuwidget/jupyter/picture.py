@@ -25,8 +25,8 @@ def placeholder(panel_id: str) -> dict[str, str]:
 
 def draw(recording: "Recording", panel_id: str, *, live: bool) -> dict[str, str]:
     """An output with the picture. `live` says that the run goes on."""
+    from gpuwidget.report.summary import summary_text
     from gpuwidget.report.svg import picture
-    from gpuwidget.report.text import summary_text
 
     taken = f"Picture taken on {_now()}" + (", while the run went on." if live else ".")
     if recording.samples.empty:

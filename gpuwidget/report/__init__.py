@@ -1,1 +1,1 @@
-"""Text, SVG and HTML, made from the results of the analysis."""
+"""Reports. `summary`, `comparison` and `runs` each build a `Document`, which `text` and `html` lay out."""

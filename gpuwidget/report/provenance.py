@@ -1,28 +1,51 @@
-"""What ran, when and where, for the top of a report."""
+"""The sentences that say what ran, when and where."""
 
 from collections.abc import Sequence
 
 import pandas as pd
 
-from gpuwidget.analysis.naming import listed
+from gpuwidget.analysis.naming import hardware, listed
 from gpuwidget.analysis.run_facts import nodes, program, started
 from gpuwidget.recording.model import Recording
-from gpuwidget.report.tables import shortened
-from gpuwidget.units import DASH
+from gpuwidget.report.document import Code, Text, shortened
+from gpuwidget.units import DASH, quantity
 
 
 def moment(time: pd.Timestamp | None) -> str:
-    """To the minute; a dash if unknown."""
+    """A time to the minute, or a dash if it is unknown."""
     return DASH if pd.isna(time) else f"{time:%Y-%m-%d %H:%M}"
 
 
-def provenance(recordings: Sequence[Recording]) -> str:
-    """ "9 runs of python train.py, by ana on n1 and n2, 2026-03-02 14:10 to 15:30 UTC. Whole runs."."""
+def heading(recording: Recording) -> str:
+    """The run's label, length and hardware."""
+    duration = ("about " if recording.time_estimated else "") + quantity(recording.duration, "s")
+    part = f" (only {recording.info['excerpt']})" if "excerpt" in recording.info else ""
+    return f"{recording.label}{part}: {duration} on {hardware(recording)}"
+
+
+def what_ran(recording: Recording) -> list[str]:
+    """The command of one run, and when, where and by whom it was recorded."""
+    info, start, where, command = recording.info, started(recording), nodes(recording), program(recording)
+    place = [
+        f"from {start:%Y-%m-%d %H:%M} UTC" if start else None,
+        info.get("user") and f"by {info['user']}",
+        where and f"on {where}",
+        info.get("job") and f"in job {info['job']}",
+    ]
+    lines = [
+        command and f"{'Command' if info.get('command') else 'Notebook'}: {command}",
+        f"Recorded {' '.join(filter(None, place))}." if any(place) else None,
+    ]
+    return list(filter(None, lines))
+
+
+def what_all_ran(recordings: Sequence[Recording]) -> Text:
+    """One sentence for several runs, such as "9 runs of `python train.py` by ana on n1, each shown whole"."""
     many = len(recordings) > 1
-    said = f"{len(recordings)} runs" if many else "A run"
+    opening: list[str | Code] = [f"{len(recordings)} runs" if many else "A run"]
     if programs := list(dict.fromkeys(filter(None, map(program, recordings)))):
-        others = f" and {len(programs) - 1} more" if len(programs) > 1 else ""
-        said += f" of `{shortened(programs[0], 70)}`{others}"
+        opening += [" of ", Code(shortened(programs[0], 70))]
+    said = f" and {len(programs) - 1} more" if len(programs) > 1 else ""
     if users := listed((str(run.info["user"]) for run in recordings if run.info.get("user")), 3):
         said += f" by {users}"
     if places := listed(filter(None, map(nodes, recordings)), 3):
@@ -31,5 +54,5 @@ def provenance(recordings: Sequence[Recording]) -> str:
         first, last = times[0], times[-1].removeprefix(times[0][:11])
         said += f", started {first}{'' if first.endswith(last) else f' to {last}'} UTC"
     if parts := listed(repr(str(run.info["excerpt"])) for run in recordings if "excerpt" in run.info):
-        return f"{said}. This is an excerpt: only {parts}."
-    return f"{said}, {'each ' * many}shown whole."
+        return [*opening, f"{said}. This is an excerpt: only {parts}."]
+    return [*opening, f"{said}, {'each ' * many}shown whole."]

@@ -13,12 +13,9 @@ from gpuwidget.analysis.traces import Trace, trace
 from gpuwidget.analysis.tracks import Floats
 from gpuwidget.metrics import METRICS
 from gpuwidget.recording.model import Recording
-from gpuwidget.report.sections import heading
+from gpuwidget.report.document import COLOURS
+from gpuwidget.report.provenance import heading
 from gpuwidget.units import GIB, quantity
-
-COLOURS = ("#2a7fd4", "#d9730d", "#1a9c78", "#b45fc4", "#d6455d", "#8a8f1f", "#1d9fb5", "#8b7d6b")
-"""Each is readable on white and on near-black."""
-LIGHT = 'font-family="system-ui,sans-serif" font-size="11" fill="#333" color="#333"'
 
 _PICTURE_POINTS = 120
 
@@ -32,8 +29,18 @@ class Axis(NamedTuple):
 
 
 def text(value: object) -> str:
-    """Anything as text that is safe inside SVG or HTML."""
+    """Any value as text that is safe inside SVG."""
     return escape(printable(value))
+
+
+def standalone(elements: str, size: tuple[int, int]) -> str:
+    """A whole SVG image. It has a light background of its own, because an image cannot follow the page's theme."""
+    width, height = size
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '
+        'font-family="system-ui,sans-serif" font-size="11" fill="#333" color="#333">'
+        f'<rect width="100%" height="100%" rx="4" fill="#f8f9fa"/>{elements}</svg>'
+    )
 
 
 def axis(metric: str, recordings: Sequence[Recording], traces: Sequence[Trace]) -> Axis:
@@ -78,8 +85,8 @@ def chart(
     vertical: Axis,
     lines: Sequence[tuple[Trace, str]],
     end: float,
-    unit: str = "s",
-    size: tuple[int, int] = (420, 150),
+    unit: str,
+    size: tuple[int, int],
 ) -> str:
     """SVG elements for coloured traces from 0 to `end`. Text and grid take the colour of what encloses them."""
     left, top, width, height = 34, 22, size[0] - 44, size[1] - 40
@@ -128,7 +135,7 @@ def _range(xs: Floats, lows: Floats, highs: Floats, colour: str, opacity: float)
 
 
 def _path(xs: Floats, ys: Floats) -> str:
-    """A new stroke after each gap. It opens with a dot, so that a lone sample shows."""
+    """A line that breaks at each gap. Each stroke opens with a dot, so that a lone sample shows."""
     steps, drawing = [], False
     for x, y in zip(xs.round(1).tolist(), ys.round(1).tolist(), strict=True):
         if not math.isnan(y):
@@ -148,10 +155,6 @@ def picture(recording: Recording) -> str:
         vertical = axis(metric, [recording], [line])
         if len(recording.working_devices) > 1:
             vertical = vertical._replace(title=f"{vertical.title} (mean and range)")
-        drawn = chart(vertical, [(line, COLOURS[2 * position])], recording.duration, size=(278, 106))
+        drawn = chart(vertical, [(line, COLOURS[2 * position])], recording.duration, "s", (278, 106))
         charts.append(f'<g transform="translate({278 * position} 20)">{drawn}</g>')
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="560" height="130" viewBox="0 0 560 130" {LIGHT}>'
-        '<rect width="560" height="130" rx="4" fill="#f8f9fa"/>'
-        f'<text x="8" y="15" font-size="12">{text(title)}</text>{"".join(charts)}</svg>'
-    )
+    return standalone(f'<text x="8" y="15" font-size="12">{text(title)}</text>{"".join(charts)}', (560, 130))

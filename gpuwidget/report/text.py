@@ -1,73 +1,109 @@
-"""Summaries as plain text."""
+"""Lays out a `Document` as plain text for a terminal."""
 
 import textwrap
-from collections.abc import Iterable
 
-from gpuwidget.analysis.ending import ending
-from gpuwidget.analysis.findings import digest, find
-from gpuwidget.analysis.forecast import recommendation
+from rich.cells import cell_len
+
 from gpuwidget.analysis.naming import printable
-from gpuwidget.analysis.speed import speeds
-from gpuwidget.analysis.summary import key_figures
-from gpuwidget.analysis.thresholds import Thresholds
-from gpuwidget.recording.model import Recording
-from gpuwidget.report.sections import Section, heading, notes, same_steps_notes, summary_sections
-from gpuwidget.report.tables import Table, text_table
-from gpuwidget.units import quantity, speed
+from gpuwidget.report.document import (
+    Block,
+    ChartGrid,
+    Code,
+    CodeLine,
+    Document,
+    FindingBlock,
+    ItemList,
+    Legend,
+    Paragraph,
+    Picture,
+    Section,
+    Shares,
+    Table,
+    Text,
+    percentage,
+    pieces,
+)
 
 WIDTH = 100
-
-_KEY_FIGURES = {
-    "sm_active": ("SM active", "%"),
-    "busy": ("busy", "%"),
-    "peak_memory": ("peak memory", "B"),
-    "energy": ("energy", "J"),
-}
+_INDENT = "  "
+_BAR_WIDTH = 30
+_EIGHTHS = ("", "▏", "▎", "▍", "▌", "▋", "▊", "▉")
 
 
-def summary_text(recording: Recording, *, brief: bool = False, thresholds: Thresholds | None = None) -> str:
-    """`brief` gives the few lines that follow a recording."""
-    if not brief:
-        return layout(heading(recording), summary_sections(recording, thresholds))
-    main = [one for one in speeds(recording)[:1] if one.rate > 0]
-    lines = [
-        *ending(recording),
-        ", ".join([*(speed(one.rate, one.unit) for one in main), *_key_figures(recording)]),
-        *same_steps_notes(main),
-        *(finding.message for finding in digest(find(recording, thresholds))[:2]),
-        *(recommendation(recording) or "").splitlines(),
-        *notes(recording, ended=False),
-    ]
-    return "\n".join([printable(heading(recording)), *_wrapped(filter(None, lines))])
+def as_text(document: Document) -> str:
+    """The title and the sections, with an empty line between them. Nothing in it can drive the terminal."""
+    title = _wrapped(document.title, "") if document.title_in_text else []
+    return "\n\n".join("\n".join(lines) for lines in [title, *map(_section, document.sections)] if lines)
 
 
-def layout(opening: str, sections: Iterable[Section]) -> str:
-    """Sections as text for a terminal."""
-    blocks = (
-        "\n".join([printable(title), *text_table(Table(table)), *_wrapped(lines)])
-        for title, table, lines in sections
+def _section(section: Section) -> list[str]:
+    indent = _INDENT if section.title else ""
+    lines = [line for block in section.blocks for line in _block(block, indent)]
+    return [printable(section.title), *lines] if section.title and lines else lines
+
+
+def _block(block: Block, indent: str) -> list[str]:
+    match block:
+        case Paragraph():
+            return _wrapped(block.text, f"{indent}! " if block.tone == "warning" else indent)
+        case ItemList():
+            return [line for item in block.items for line in _wrapped(item, indent)]
+        case CodeLine():
+            return [printable(block.text)]
+        case Table():
+            return [*_table(block), *(line for note in block.notes for line in _wrapped(note, _INDENT))]
+        case FindingBlock():
+            return _finding(block, indent)
+        case Shares():
+            return _table(_bars(block))
+        case Picture():
+            return list(block.characters)
+        case Legend() | ChartGrid():
+            return []
+
+
+def _plain(text: Text) -> str:
+    return "".join(
+        piece if isinstance(piece, str) else f"`{piece.text}`" if isinstance(piece, Code) else piece.text
+        for piece in pieces(text)
     )
-    return "\n\n".join([textwrap.fill(printable(opening), WIDTH), *blocks])
 
 
-def _key_figures(recording: Recording) -> list[str]:
-    if recording.working_devices.empty:
-        return []
-    found = key_figures(recording)
-    return [
-        f"{label} {quantity(found[name], unit)}"
-        for name, (label, unit) in _KEY_FIGURES.items()
-        if found[name] is not None or name in ("busy", "peak_memory")
-    ]
+def _wrapped(text: Text, margin: str) -> list[str]:
+    """Indented text hangs, so that the next statement is easy to find. A number stays with its percent sign."""
+    lines = textwrap.wrap(
+        printable(_plain(text)).replace(" %", "\N{NO-BREAK SPACE}%"),
+        WIDTH,
+        initial_indent=margin,
+        subsequent_indent=margin + _INDENT if margin.isspace() else " " * len(margin),
+        break_on_hyphens=False,
+    )
+    return [line.replace("\N{NO-BREAK SPACE}%", " %") for line in lines]
 
 
-def _wrapped(lines: Iterable[str]) -> list[str]:
-    """A line for a batch script is pasted, so it stays whole, and Slurm reads it only in the first column."""
-    return [
-        printable(line)
-        if line.startswith("#SBATCH")
-        else textwrap.fill(
-            printable(line), WIDTH, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
-        )
-        for line in lines
-    ]
+def _finding(finding: FindingBlock, indent: str) -> list[str]:
+    opening = f"{finding.headline} {_plain(finding.evidence)}".rstrip()
+    if not finding.source:
+        return _wrapped(f"{opening} {_plain(finding.advice)}", indent)
+    source = indent + _INDENT + printable(finding.source)
+    return [*_wrapped(opening, indent), source, *_wrapped(finding.advice, indent)]
+
+
+def _table(table: Table) -> list[str]:
+    rows = [[printable(cell) for cell in row] for row in table.rows]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+    def padded(at: int, cell: str) -> str:
+        room = " " * (widths[at] - cell_len(cell))
+        return cell + room if at in table.word_columns else room + cell
+
+    return [(_INDENT + "  ".join(padded(*cell) for cell in enumerate(row))).rstrip() for row in rows]
+
+
+def _bars(shares: Shares) -> Table:
+    """A row for each part, with a bar that is exact to an eighth of a character."""
+    rows = []
+    for label, fraction, detail in shares.parts:
+        whole, eighths = divmod(round(8 * _BAR_WIDTH * fraction), 8)
+        rows.append([label, percentage(fraction), "█" * whole + _EIGHTHS[eighths], detail])
+    return Table(rows, word_columns=(0, 2, 3))

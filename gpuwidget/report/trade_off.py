@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from gpuwidget.analysis.compare import ComparedRuns
 from gpuwidget.errors import Error
-from gpuwidget.report.tables import shortened
+from gpuwidget.report.document import shortened
 
 _MOST_NAMED = 12
 _TOO_FAST = 0.9
@@ -32,7 +32,7 @@ class Point(NamedTuple):
     cost: float
     low: float
     high: float
-    """With `low`, the times of the repeats or the range of a forecast."""
+    """`low` and `high` are the times of the fastest and slowest repeat, or the range of a forecast."""
     unbeaten: bool = False
     chosen: bool = False
     forecast: bool = False
@@ -40,7 +40,7 @@ class Point(NamedTuple):
 
 
 class Scale(NamedTuple):
-    """A logarithmic axis, since both are ratios."""
+    """An axis of the picture. It is logarithmic, because time and cost are both ratios."""
 
     low: float
     high: float
@@ -50,7 +50,7 @@ class Scale(NamedTuple):
         return min(1, max(0, math.log(max(value, self.low) / self.low) / math.log(self.high / self.low)))
 
     def ticks(self, most: int) -> list[float]:
-        """The finest round values of which there are at most so many."""
+        """Round values along the axis, as close together as `most` of them allow."""
         decades = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)))
         for steps in _TICKS:
             values = (round(step * 10.0**decade, 12) for decade in decades for step in steps)
@@ -71,11 +71,11 @@ class TradeOff(NamedTuple):
 
 
 def trade_off(comparison: ComparedRuns) -> TradeOff | None:
-    """None unless two labels have a time and a cost."""
+    """The points and axes of the picture, or None if fewer than two labels have a time and a cost."""
     table = comparison.table.dropna(subset=["slowdown", "cost"])
     if len(table) < 2:
         return None
-    names = _telling_parts(list(table.index))
+    names = _short_names(list(table.index))
     points = [
         Point(
             shortened(names[label], 28),
@@ -100,15 +100,18 @@ def trade_off(comparison: ComparedRuns) -> TradeOff | None:
     return TradeOff(points, x, y, list(table["hardware"].unique()))
 
 
-def _telling_parts(labels: Sequence[Any]) -> dict[Any, str]:
-    """Where all are "train (...)", what is in the brackets."""
+def _short_names(labels: Sequence[Any]) -> dict[Any, str]:
+    """If the labels differ only within brackets, as in "train (batch=8)", name each by what is in them."""
     split = {label: str(label).removesuffix(")").partition(" (") for label in labels}
     shared = len({parts[:2] for parts in split.values()}) == 1
     return {label: parts[2] if shared else str(label) for label, parts in split.items()}
 
 
 def _forecasts(comparison: ComparedRuns) -> Iterator[Point]:
-    """They are relative to the whole GPU and use the site's prices, so they join only a table that does too."""
+    """Points for the profiles that were not measured.
+
+    A forecast is relative to a whole GPU and uses the site's prices, so it joins only runs that do the same.
+    """
     baseline = comparison.table.dropna(subset="slowdown").iloc[0]
     if baseline["slices"] or baseline["gpu_share"] != 1 or comparison.prices.source == "rates":
         return

@@ -3,25 +3,38 @@
 from itertools import cycle
 
 from gpuwidget.analysis.naming import printable
-from gpuwidget.report.svg import COLOURS, text
+from gpuwidget.report.document import COLOURS, Block, Legend, LegendEntry, Picture
+from gpuwidget.report.svg import text
 from gpuwidget.report.trade_off import Box, Point, TradeOff, place_names
 from gpuwidget.units import quantity
 
-SIZE = (680, 290)
+_SIZE = (680, 290)
 _PLOT = Box(54, 24, 612, 224)
 _COLUMNS = 72
+
+
+def trade_off_blocks(picture: TradeOff) -> list[Block]:
+    """The picture and its legends. Colours get a legend only if there are too many points to name them all."""
+    blocks: list[Block] = [
+        Picture("Time against cost", _svg_elements(picture), _SIZE, text_lines(picture)),
+        Legend([LegendEntry(mark, meaning) for mark, meaning in _key(picture)]),
+    ]
+    colours = _hardware_colours(picture)
+    if len(colours) > 1 and len(picture.points) > len(colours) + 3:
+        blocks.append(Legend([LegendEntry("■", kind, colour) for kind, colour in colours.items()]))
+    return blocks
 
 
 def _tick(value: float) -> str:
     return f"{quantity(value, 'count')}×"
 
 
-def hardware_colours(picture: TradeOff) -> dict[str, str]:
+def _hardware_colours(picture: TradeOff) -> dict[str, str]:
     """A colour for each kind of device that was measured."""
     return dict(zip(picture.hardware, cycle(COLOURS)))
 
 
-def key(picture: TradeOff) -> list[tuple[str, str]]:
+def _key(picture: TradeOff) -> list[tuple[str, str]]:
     """The marks that the picture has, with their meanings."""
     points = picture.points
     entries = [
@@ -34,8 +47,8 @@ def key(picture: TradeOff) -> list[tuple[str, str]]:
     return [(mark, meaning) for mark, meaning, present in entries if present]
 
 
-def svg_elements(picture: TradeOff) -> str:
-    """Of `SIZE`. Text and grid take the colour of what encloses them."""
+def _svg_elements(picture: TradeOff) -> str:
+    """The picture in SVG. Its text and grid take the colour of the page, so it suits a dark theme too."""
     left, top, width, height = _PLOT
 
     def at(time: float, cost: float) -> tuple[float, float]:
@@ -62,7 +75,7 @@ def svg_elements(picture: TradeOff) -> str:
     parts.append(
         f'<polyline points="{joined}" fill="none" stroke="currentColor" opacity=".3" stroke-dasharray="2 3"/>'
     )
-    colours, marks = hardware_colours(picture), []
+    colours, marks = _hardware_colours(picture), []
     for point in reversed(picture.points):
         x, y = at(point.time, point.cost)
         ends = [at(end, point.cost * end / point.time) for end in (point.low, point.high)]
@@ -98,7 +111,7 @@ def _mark(point: Point, x: float, y: float, ends: list[tuple[float, float]], col
 
 
 def text_lines(picture: TradeOff) -> list[str]:
-    """For a terminal, with its axes and key."""
+    """The picture in characters, with its axes and its key."""
     rows = min(13, 5 + len(picture.points))
     cells = [[" "] * _COLUMNS for _ in range(rows)]
 
@@ -136,5 +149,5 @@ def text_lines(picture: TradeOff) -> list[str]:
         ),
         f"{'':7}└{''.join(axis)} Time",
         f"{'':8}{times}",
-        f"{'':8}{'   '.join(' '.join(entry) for entry in key(picture))}",
+        f"{'':8}{'   '.join(' '.join(entry) for entry in _key(picture))}",
     ]

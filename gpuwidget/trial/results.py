@@ -12,7 +12,7 @@ import pandas as pd
 
 from gpuwidget.analysis.compare import ComparedRuns, compare_runs
 from gpuwidget.analysis.folders import recordings_in
-from gpuwidget.analysis.naming import model_name, printable, quoted
+from gpuwidget.analysis.naming import model_name, quoted
 from gpuwidget.analysis.run_facts import trouble
 from gpuwidget.analysis.tracks import working_facts
 from gpuwidget.errors import Error
@@ -20,20 +20,19 @@ from gpuwidget.loading import load
 from gpuwidget.offers import Offer, Site
 from gpuwidget.profiles import PROFILE
 from gpuwidget.recording.model import Recording
-from gpuwidget.report.comparison_sections import Part
-from gpuwidget.report.comparison_text import comparison_text
-from gpuwidget.report.html import comparison_report, recording_report
-from gpuwidget.report.sections import Section
-from gpuwidget.report.tables import Table
-from gpuwidget.report.text import layout, summary_text
+from gpuwidget.report.comparison import comparison_page, comparison_text
+from gpuwidget.report.document import Code, CodeLine, Document, Paragraph, Section, Table, paragraphs
+from gpuwidget.report.summary import summary_page, summary_text
+from gpuwidget.report.text import as_text
 from gpuwidget.trial.projection import MARGIN, SPARE_SECONDS, Projection, project, time_to_ask
 from gpuwidget.units import DASH, quantity
 
 _WORTH_A_TRIAL = 0.9
 """A forecast saving under a tenth is well inside the forecast's error."""
 _COUNT_IT = (
-    "To be measured, a command must count its work or end by itself. Wrap its loop, as in "
-    '`for batch in gw.track(loader, unit="samples", size=64)`, or use tqdm. If it only starts slowly, raise --limit.'
+    "To be measured, a command must count its work or end by itself. Wrap its loop, as in ",
+    Code('for batch in gw.track(loader, unit="samples", size=64)'),
+    ", or use tqdm. If it only starts slowly, raise --limit.",
 )
 
 
@@ -64,8 +63,8 @@ def results(folder: Path, site: Site, total: float | None = None) -> Results:
     closing = _batch_lines(choice, ranked, full, site)
     more = f"run: gpuwidget compare {shlex.quote(str(folder))} --details"
     return Results(
-        _with_lines(comparison_text(comparison, more=more, extra=_parts(sections)), closing),
-        comparison_report(comparison, extra=_parts([*sections, *closing])),
+        _with_lines(comparison_text(comparison, more=more, extra=sections), closing),
+        comparison_page(comparison, extra=[*sections, *closing]),
     )
 
 
@@ -75,10 +74,10 @@ def _of_one(run: Recording, site: Site, total: float | None) -> Results:
     full = _full_runs(ranked, total)
     sections = [*_advice([run]), *_full_run_section(ranked, full, site, total)]
     closing = _batch_lines(next(iter(ranked), None), ranked, full, site)
-    text = layout("There is only this one run, so nothing is compared.", sections)
+    text = as_text(Document("There is only this one run, so nothing is compared.", sections))
     return Results(
         _with_lines(f"{summary_text(run)}\n\n{text}", closing),
-        recording_report(run, extra=[*sections, *closing]),
+        summary_page(run, extra=[*sections, *closing]),
     )
 
 
@@ -86,18 +85,14 @@ def _rankable(run: Recording) -> bool:
     return not trouble(run) and not run.info.get("unranked")
 
 
-def _parts(sections: Sequence[Section]) -> list[Part]:
-    return [Part(title, Table(table) if table else None, lines) for title, table, lines in sections]
-
-
 def _with_lines(text: str, closing: Sequence[Section]) -> str:
-    """Neither indented nor wrapped, so that they can be pasted."""
-    return "\n\n".join([text, *("\n".join([f"{printable(one.title)}:", *one.lines]) for one in closing)])
+    """In the terminal the lines for a batch script come last, where they are easy to copy."""
+    return f"{text}\n\n{as_text(Document('', closing))}" if closing else text
 
 
 def _advice(runs: Sequence[Recording]) -> list[Section]:
     return (
-        [Section("Count the work", lines=[_COUNT_IT])]
+        [Section("Count the work", [Paragraph(_COUNT_IT)])]
         if any(run.info.get("unranked") for run in runs)
         else []
     )
@@ -146,7 +141,7 @@ def _full_run_section(
         )
     if full:
         lines.append(f"--time adds {100 * (MARGIN - 1):.0f} % and {SPARE_SECONDS // 60} min.")
-    return [Section("The full run", rows if full else (), lines)] if lines else []
+    return [Section("The full run", [Table(rows, lines)] if full else paragraphs(lines))] if lines else []
 
 
 def _amounts(projections: Iterable[Projection]) -> str:
@@ -163,7 +158,7 @@ def _untried(comparison: ComparedRuns, ranked: Mapping[str, Sequence[Recording]]
     try:
         table = comparison.forecast() if len(ranked) > 1 else next(iter(ranked.values()))[0].forecast()
     except Error as error:
-        return [Section("Not tried", lines=[f"There is no forecast. {error}"])]
+        return [Section("Not tried", paragraphs([f"There is no forecast. {error}"]))]
     tried = {facts["profile"] for runs in comparison.runs.values() for facts in working_facts(runs[0])}
     others = table[table["offered"] & ~table.index.isin(tried)].iloc[::-1]
     if others.empty:
@@ -189,7 +184,7 @@ def _untried(comparison: ComparedRuns, ranked: Mapping[str, Sequence[Recording]]
         fitting = hopeful[hopeful["memory"] == "fits"]
         name = (fitting if len(fitting) else hopeful)["cost"].idxmin()
         lines.append(f"{name} may cost less than any that was tried. To measure it, give --on {name}.")
-    return [Section("Not tried", rows, lines)]
+    return [Section("Not tried", [Table(rows, lines)])]
 
 
 def _gigabytes(profile: str | None) -> int:
@@ -215,5 +210,5 @@ def _batch_lines(
         *([f"#SBATCH --time={_time_limit(full[choice])}"] if choice in full else []),
     ]
     amount = _amounts(full.get(choice, ()))
-    title = f"For a batch script that runs {f'{amount} ' if amount else ''}on {quoted([choice])}"
-    return [Section(title, lines=lines)] if lines else []
+    title = f"For a batch script that runs {f'{amount} ' if amount else ''}on {quoted([choice])}:"
+    return [Section(title, [CodeLine(line) for line in lines])] if lines else []

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpuwidget.report.text import summary_text
+from gpuwidget.report.summary import summary_text
 from gpuwidget.units import GIB
 from tests.analysis.runs import gpu, one, run, sliced
 

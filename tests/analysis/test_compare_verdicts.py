@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpuwidget as gw
-from gpuwidget.report.html import comparison_report
+from gpuwidget.report.comparison import comparison_page
 from tests.analysis.runs import HEALTHY, counted, gpu, run, sliced
 from tests.analysis.studies import LIGHT, saved, timed
 
@@ -121,7 +121,7 @@ def test_a_crashed_repeat_is_left_out_and_a_crashed_first_run_is_no_baseline():
 def test_when_all_failed_nothing_is_chosen():
     comparison = gw.compare(timed("a", 9, info=OUT_OF_MEMORY), timed("b", 5, interrupted=True))
     assert (comparison.choice, comparison.fastest, comparison.cheapest) == (None, None, None)
-    assert "No run can be ranked." in comparison_report(comparison)
+    assert "No run can be ranked." in comparison_page(comparison)
 
 
 def test_runs_that_a_trial_stopped_are_complete_and_ranked_by_speed():

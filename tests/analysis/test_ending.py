@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gpuwidget.analysis.ending import ending
-from gpuwidget.report.text import summary_text
+from gpuwidget.report.summary import summary_text
 from gpuwidget.units import GIB, MIB
 from tests.analysis.runs import HEALTHY, gpu, one, run
 

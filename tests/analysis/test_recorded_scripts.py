@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import pytest
 
 import gpuwidget as gw
-from gpuwidget.report.text import summary_text
+from gpuwidget.report.summary import summary_text
 from tests.helpers import cli
 
 pytestmark = pytest.mark.slow

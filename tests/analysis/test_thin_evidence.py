@@ -7,7 +7,7 @@ import pytest
 
 import gpuwidget as gw
 from gpuwidget.analysis.forecast import recommendation
-from gpuwidget.report.text import summary_text
+from gpuwidget.report.summary import summary_text
 from gpuwidget.units import GIB
 from tests.analysis.runs import HEALTHY, gpu, one, run
 

@@ -9,7 +9,7 @@ from gpuwidget.errors import Error
 from gpuwidget.metrics import METRICS
 from gpuwidget.recording.excerpt import SpanClock, excerpt_between
 from gpuwidget.recording.model import Recording
-from gpuwidget.report.text import summary_text
+from gpuwidget.report.summary import summary_text
 from gpuwidget.units import GIB
 from tests.analysis.runs import gpu, run, sliced
 

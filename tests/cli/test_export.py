@@ -7,7 +7,7 @@ import pytest
 
 import gpuwidget as gw
 from gpuwidget.cli.export import TABLES
-from gpuwidget.report import documents
+from gpuwidget.report import export
 from tests.analysis.runs import gpu, one, run
 from tests.cli.in_process import cli
 
@@ -39,21 +39,21 @@ def test_text_that_would_start_a_formula_stays_text(saved):
 @pytest.mark.parametrize("name", TABLES)
 @pytest.mark.parametrize("recording", [run({}), one(3, gpu_util=1)])
 def test_every_table_becomes_csv_even_if_empty(recording, name):
-    table = documents.flat_table(recording, name)
-    assert pd.read_csv(io.StringIO("".join(documents.csv_chunks(table)))).shape == table.shape
+    table = export.flat_table(recording, name)
+    assert pd.read_csv(io.StringIO("".join(export.csv_chunks(table)))).shape == table.shape
 
 
 def test_long_tables_are_written_in_pieces_that_join_up(monkeypatch):
-    monkeypatch.setattr(documents, "_CHUNK_ROWS", 2)
+    monkeypatch.setattr(export, "_CHUNK_ROWS", 2)
     samples = one(5, gpu_util=range(5)).samples
-    assert pd.read_csv(io.StringIO("".join(documents.csv_chunks(samples))))["gpu_util"].tolist() == [
+    assert pd.read_csv(io.StringIO("".join(export.csv_chunks(samples))))["gpu_util"].tolist() == [
         0,
         1,
         2,
         3,
         4,
     ]
-    document = json.loads("".join(documents.json_chunks('{"version": 1}', {"samples": samples})))
+    document = json.loads("".join(export.json_chunks('{"version": 1}', {"samples": samples})))
     assert [row["gpu_util"] for row in document["samples"]] == [0, 1, 2, 3, 4]
 
 

@@ -13,7 +13,7 @@ from gpuwidget.live.stream import Stream
 from gpuwidget.live.subject import Source
 from gpuwidget.metrics import METRICS
 from gpuwidget.recording.excerpt import excerpt_between
-from gpuwidget.report.html import recording_report
+from gpuwidget.report.summary import summary_page
 from gpuwidget.units import GIB, quantity
 from tests.analysis.runs import gpu
 from tests.live.journals import BUSY, H100, IDLE, Page
@@ -85,7 +85,7 @@ def test_the_table_a_selection_the_picture_the_report_and_summary_agree(journal,
 
     whole = live.figures(0, written.now)
     assert_same(whole, recording)
-    text, html = picture.draw(recording, "id", live=False)["text/plain"], recording_report(recording)
+    text, html = picture.draw(recording, "id", live=False)["text/plain"], summary_page(recording)
     assert f"busy {quantity(whole['overall']['busy'], '%')}" in text
     assert f"peak memory {quantity(whole['overall']['peak_memory'], 'B')}" in text
     for metrics in whole["devices"].values():

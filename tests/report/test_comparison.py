@@ -6,11 +6,10 @@ import pytest
 
 import gpuwidget as gw
 from gpuwidget.analysis.compare import compare_runs
-from gpuwidget.report.comparison_text import comparison_text
-from gpuwidget.report.html import comparison_report
+from gpuwidget.report.comparison import comparison_page, comparison_text
 from gpuwidget.report.trade_off import trade_off
 from gpuwidget.report.trade_off_drawing import text_lines
-from tests.analysis.runs import HEALTHY, gpu, run
+from tests.analysis.runs import HEALTHY, gpu, one, run, stacked
 from tests.analysis.studies import study, timed
 
 pytestmark = pytest.mark.slow
@@ -34,9 +33,9 @@ def test_the_choice_leads_then_the_picture_then_a_row_for_each_run(comparison):
 
 
 def test_a_report_folds_the_rest_away(comparison):
-    shown, folded = comparison_report(comparison).split("<details", 1)
+    shown, folded = comparison_page(comparison).split("<details", 1)
     assert shown.index("Choose") < shown.index("<svg") < shown.index("<table")
-    assert "of `python train.py --batch=" in shown
+    assert "of <code>python train.py --batch=" in shown
     assert "by u1 on n0, each shown whole." in shown
     titles = ["Activity and energy", "Findings", "What ran, when and where", "Notes", "Over time"]
     assert re.findall(r">([^<]+)</summary>", folded) == titles
@@ -70,4 +69,15 @@ def test_an_excerpt_says_that_it_is_one():
     spans = [{"name": "train", "start": 10, "end": 50}]
     comparison = gw.compare([run({gpu(): HEALTHY}, label=label, spans=spans) for label in "ab"], span="train")
     assert "This is an excerpt: only 'train'." in repr(comparison)
-    assert "This is an excerpt: only &#x27;train&#x27;." in comparison_report(comparison)
+    assert "This is an excerpt: only &#39;train&#39;." in comparison_page(comparison)
+
+
+def test_findings_come_from_every_repeat_and_differing_causes_stay_apart():
+    def waiting(label, *place):
+        return run({gpu(): {"gpu_util": 30}}, label=label, stacks=stacked({place: 1}))
+
+    runs = [one(label="a", **HEALTHY), waiting("a", "train.py:4", "DataLoader", "data")]
+    runs += [waiting("b", "train.py:9", "sorted", "python"), one(label="c", **HEALTHY)]
+    findings = " ".join(gw.compare(runs).details().split("\nFindings\n")[1].split("\n\n")[0].split())
+    assert re.match(r"a \(1 of 2 repeats\): .*train.py:4.* b: .*train.py:9.* c: None\.$", findings)
+    assert "Likewise" not in findings

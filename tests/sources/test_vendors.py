@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import gpuwidget as gw
-from gpuwidget.report.text import summary_text
+from gpuwidget.report.summary import summary_text
 from tests.helpers import record_briefly
 from tests.standin import driver as nvml
 

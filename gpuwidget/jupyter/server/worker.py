@@ -25,9 +25,9 @@ def _list_folder(folder: str) -> object:
 
 def _compare(paths: list[str]) -> object:
     from gpuwidget.analysis.compare import compare_runs
-    from gpuwidget.report.html import comparison_report
+    from gpuwidget.report.comparison import comparison_page
 
-    return comparison_report(compare_runs(paths, whole_first=True))
+    return comparison_page(compare_runs(paths, whole_first=True))
 
 
 _CALLS: dict[str, Callable[..., object]] = {"list_folder": _list_folder, "compare": _compare}

@@ -3,7 +3,7 @@ from html.parser import HTMLParser
 import pytest
 
 import gpuwidget as gw
-from gpuwidget.report.html import recording_report
+from gpuwidget.report.summary import summary_page
 from tests.analysis.runs import HEALTHY, gpu, one, run, whole_and_slice
 
 MARKUP = '"><script>alert(1)</script><img src=x>'
@@ -39,7 +39,7 @@ def test_a_comparison_is_one_file_with_charts_and_labels_stay_text(tmp_path):
 def test_every_text_of_a_recording_stays_text():
     spans = [{"name": MARKUP, "start": 0, "end": 5}]
     loads = {gpu(name=MARKUP, node=MARKUP): {"gpu_util": 0}, gpu(simulated=True): HEALTHY}
-    page = Page(recording_report(run(loads, label=MARKUP, spans=spans, notes=(MARKUP,))))
+    page = Page(summary_page(run(loads, label=MARKUP, spans=spans, notes=(MARKUP,))))
     assert f"GPU 0 on {MARKUP} is idle" in page.text
     assert "Simulated data" in page.text
     assert "b" in page.tags  # the finding's headline
@@ -48,6 +48,6 @@ def test_every_text_of_a_recording_stays_text():
 
 @pytest.mark.parametrize("recording", [run({}), one(0)])
 def test_an_empty_recording_has_a_report_without_charts(recording):
-    page = Page(recording_report(recording))
+    page = Page(summary_page(recording))
     assert "It holds no samples." in page.text
     assert "svg" not in page.tags

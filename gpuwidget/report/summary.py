@@ -1,19 +1,19 @@
-"""A recording's summary as titled tables and sentences, which the terminal and the HTML report both lay out."""
+"""The summary of one run: the whole report, and the few lines that follow a recording."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
 
 import pandas as pd
 
 from gpuwidget.analysis import speed
 from gpuwidget.analysis.ending import ending
-from gpuwidget.analysis.findings import digest, find, why_unjudged
-from gpuwidget.analysis.forecast import forecast, recommend
+from gpuwidget.analysis.findings import Finding, find, why_unjudged
+from gpuwidget.analysis.forecast import forecast, recommend, recommendation
 from gpuwidget.analysis.hotspots import hotspots
 from gpuwidget.analysis.memory import JAX_GRAB, memory_needed
-from gpuwidget.analysis.naming import device_names, fraction, hardware, listed
-from gpuwidget.analysis.run_facts import nodes, program, started
-from gpuwidget.analysis.summary import caveats, figures
+from gpuwidget.analysis.naming import device_names, fraction, listed
+from gpuwidget.analysis.summary import caveats, figures, key_figures
 from gpuwidget.analysis.thresholds import Thresholds
 from gpuwidget.analysis.timings import timings
 from gpuwidget.errors import Error
@@ -21,10 +21,26 @@ from gpuwidget.metrics import METRICS
 from gpuwidget.offers import current_site
 from gpuwidget.recording import schema
 from gpuwidget.recording.model import Recording
+from gpuwidget.report.charts import SUMMARY_METRICS, over_time
+from gpuwidget.report.document import (
+    Block,
+    Document,
+    FindingBlock,
+    Paragraph,
+    Section,
+    Strong,
+    Table,
+    item_list,
+    paragraphs,
+    with_commands,
+)
+from gpuwidget.report.html import as_page
+from gpuwidget.report.provenance import heading, what_ran
+from gpuwidget.report.text import as_text
 from gpuwidget.units import DASH, quantity
 from gpuwidget.units import speed as per_second
 
-MOST_ROWS = 16
+_MOST_ROWS = 16
 _MOST_HOTSPOTS = 5
 
 _COLUMNS = {
@@ -40,57 +56,83 @@ _COLUMNS = {
     "temperature_max": ("Hottest", "°C"),
 }
 _MEMORY_LINGERS = "GH200|GB200"
-"""Their memory is a NUMA node that Linux manages; nvml.h says so under nvmlDeviceGetMemoryInfo."""
+"""Linux manages the memory of these GPUs, and may keep it after a process ends (nvml.h, nvmlDeviceGetMemoryInfo)."""
 _ALWAYS_SHOWN = ("busy_mean", "mem_used_max")
+_KEY_FIGURES = {
+    "sm_active": ("SM active", "%"),
+    "busy": ("busy", "%"),
+    "peak_memory": ("peak memory", "B"),
+    "energy": ("energy", "J"),
+}
 
 
-class Section(NamedTuple):
-    """A title, a table and sentences below it."""
-
-    title: str
-    table: Sequence[Sequence[str]] = ()
-    """The first row and the first column are headings."""
-    lines: Sequence[str] = ()
+def summary_text(recording: Recording, *, brief: bool = False, thresholds: Thresholds | None = None) -> str:
+    """The summary for a terminal. `brief` gives the few lines that follow a recording."""
+    return as_text((brief_document if brief else summary_document)(recording, thresholds))
 
 
-class Stressed(str):
-    """A line whose opening words stand out in HTML."""
-
-    opening: str
-
-    def __new__(cls, opening: str, rest: str = "") -> "Stressed":
-        line = super().__new__(cls, opening + rest)
-        line.opening = opening
-        return line
+def summary_page(recording: Recording, extra: Sequence[Section] = ()) -> str:
+    """The summary as an HTML page, followed by the `extra` sections and by charts over time."""
+    document = summary_document(recording)
+    charts = Section("Over time", over_time({recording.label: [recording]}, SUMMARY_METRICS))
+    return as_page(replace(document, sections=[*document.sections, *extra, charts]))
 
 
-def heading(recording: Recording) -> str:
-    """The run's label, length and hardware."""
-    duration = ("about " if recording.time_estimated else "") + quantity(recording.duration, "s")
-    part = f" (only {recording.info['excerpt']})" if "excerpt" in recording.info else ""
-    return f"{recording.label}{part}: {duration} on {hardware(recording)}"
+def summary_document(recording: Recording, thresholds: Thresholds | None = None) -> Document:
+    """The whole summary. A run that ended badly opens with that."""
+    findings = merge_alike(find(recording, thresholds))
+    unjudged = None if findings else why_unjudged(recording, thresholds)
+    how_it_ended = ending(recording)
 
-
-def summary_sections(recording: Recording, thresholds: Thresholds | None = None) -> list[Section]:
-    """Those that have something to say. A run that ended badly opens with that."""
-    found = [
-        Stressed(f"{one.code}: {one.headline}.", f" {one.evidence} {one.advice}")
-        for one in digest(find(recording, thresholds))
-    ]
-    last_words = ending(recording)
-    nothing = "None in how it used the GPU until then." if last_words else "None."
+    nothing = unjudged or ("None in how it used the GPU until then." if how_it_ended else "None.")
+    simulated = [Paragraph("Simulated data, not a real GPU.", "warning")] if recording.simulated else []
     sections = [
-        Section("How it ended", lines=[*map(Stressed, last_words[:1]), *last_words[1:]]),
-        _devices(recording),
-        Section("Findings", lines=found or [why_unjudged(recording, thresholds) or nothing]),
-        _work(recording),
-        _spans(recording),
-        _hotspots(recording),
-        _forecast(recording),
-        Section("What ran", lines=_what_ran(recording)),
-        Section("Notes", lines=notes(recording, ended=False)),
+        Section("", simulated),
+        Section("How it ended", _first_in_bold(how_it_ended)),
+        Section("Devices", _devices(recording)),
+        Section("Findings", [_finding(one) for one in findings] or [Paragraph(nothing)]),
+        Section("Work", _work(recording)),
+        Section("Spans", _spans(recording)),
+        Section("Where Python spent its time", _hotspots(recording)),
+        Section("Forecast for MIG slices", _forecast(recording)),
+        Section("What ran", paragraphs(what_ran(recording))),
+        Section("Notes", item_list(notes(recording, ended=False))),
     ]
-    return [section for section in sections if section.table or section.lines]
+    return Document(heading(recording), sections)
+
+
+def brief_document(recording: Recording, thresholds: Thresholds | None = None) -> Document:
+    """How the run ended, its key figures, its first two findings and the advice on slices."""
+    main_speed = [one for one in speed.speeds(recording)[:1] if one.rate > 0]
+    findings = merge_alike(find(recording, thresholds))
+    lines = [
+        *ending(recording),
+        ", ".join([*(per_second(one.rate, one.unit) for one in main_speed), *_key_figures(recording)]),
+        *_same_steps_notes(main_speed),
+        *(finding.message for finding in findings[:2]),
+        *(recommendation(recording) or "").splitlines(),
+        *notes(recording, ended=False),
+    ]
+    return Document("", [Section(heading(recording), paragraphs(filter(None, lines)))])
+
+
+def gist(finding: Finding) -> tuple[str, str | None, str | None]:
+    """What two findings must share to say the same thing: their code, their cause and the line they blame."""
+    return finding.code, finding.cause, finding.where
+
+
+def merge_alike(findings: Sequence[Finding]) -> list[Finding]:
+    """Of the findings that say the same thing, keep the first, and let it name the devices of the others."""
+    alike = defaultdict(list)
+    for finding in findings:
+        alike[gist(finding)].append(finding)
+    merged = []
+    for first, *rest in alike.values():
+        if others := [finding.place for finding in rest if finding.place != first.place]:
+            also = f"Likewise {listed(others)}: {len(rest) + 1} devices in all."
+            first = replace(first, evidence=f"{first.evidence} {also}")
+        merged.append(first)
+    return merged
 
 
 def notes(recording: Recording, *, ended: bool = True) -> list[str]:
@@ -101,31 +143,37 @@ def notes(recording: Recording, *, ended: bool = True) -> list[str]:
     return said + ([] if len(recording.samples) else ["It holds no samples."])
 
 
-def _what_ran(recording: Recording) -> list[str]:
-    info, start, where, command = recording.info, started(recording), nodes(recording), program(recording)
-    place = [
-        f"from {start:%Y-%m-%d %H:%M} UTC" if start else None,
-        info.get("user") and f"by {info['user']}",
-        where and f"on {where}",
-        info.get("job") and f"in job {info['job']}",
-    ]
-    lines = [
-        command and f"{'Command' if info.get('command') else 'Notebook'}: {command}",
-        f"Recorded {' '.join(filter(None, place))}." if any(place) else None,
-    ]
-    return list(filter(None, lines))
+def _first_in_bold(sentences: Sequence[str]) -> list[Block]:
+    return [Paragraph([Strong(sentences[0])]), *paragraphs(sentences[1:])] if sentences else []
 
 
-def _devices(recording: Recording) -> Section:
+def _finding(finding: Finding) -> FindingBlock:
+    return FindingBlock(
+        f"{finding.code}: {finding.headline}.", finding.evidence, advice=with_commands(finding.advice)
+    )
+
+
+def _key_figures(recording: Recording) -> list[str]:
+    if recording.working_devices.empty:
+        return []
+    found = key_figures(recording)
+    return [
+        f"{label} {quantity(found[name], unit)}"
+        for name, (label, unit) in _KEY_FIGURES.items()
+        if found[name] is not None or name in ("busy", "peak_memory")
+    ]
+
+
+def _devices(recording: Recording) -> list[Block]:
     if recording.devices.empty:
-        return Section("Devices")
+        return []
     devices, working, table = recording.devices, recording.working_devices, figures(recording)
     memory = memory_needed(recording)
     needs = {device: one.needed for device, one in memory.items() if one.framework}
     table = table.assign(mem_needed_max=pd.Series(needs, dtype=float))
     shown = [name for name in _COLUMNS if name in _ALWAYS_SHOWN or table[name].notna().any()]
     lines: list[str] = []
-    if len(devices) <= MOST_ROWS:
+    if len(devices) <= _MOST_ROWS:
         names = device_names(schema.records(devices.reset_index()))
         for device in devices.index.difference(working.index):
             names[device] += " (shared board)" if device in set(devices["parent"]) else " (not mine)"
@@ -153,7 +201,7 @@ def _devices(recording: Recording) -> Section:
             "On GH200 and GB200, memory can stay allocated after a process ends, so the peak may include "
             "what earlier programs left."
         )
-    return Section("Devices", [["", *(_COLUMNS[name][0] for name in shown)], *rows], lines)
+    return [Table([["", *(_COLUMNS[name][0] for name in shown)], *rows], lines)]
 
 
 def _own_process_notes(recording: Recording) -> list[str]:
@@ -168,7 +216,7 @@ def _own_process_notes(recording: Recording) -> list[str]:
 
 
 def _condensed(table: pd.DataFrame, working: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """Many devices: a row for each node if there are several, and of many rows the least busy."""
+    """Fit many devices on a screen: give each node one row, and keep the least busy rows if too many remain."""
     lines = []
     if working["node"].nunique() > 1:
         by_node = table.groupby(working["node"], sort=False)
@@ -176,18 +224,18 @@ def _condensed(table: pd.DataFrame, working: pd.DataFrame) -> tuple[pd.DataFrame
         lines.append("A row is a node: the mean of its devices, or the highest for memory, energy and heat.")
     else:
         table = table.rename(index=device_names(schema.records(working.reset_index())))
-    if len(table) > MOST_ROWS:
+    if len(table) > _MOST_ROWS:
         lines.append(
-            f"These are the {MOST_ROWS} least busy of {len(table)}; summary() and --json have all devices."
+            f"These are the {_MOST_ROWS} least busy of {len(table)}; summary() and --json have all devices."
         )
-        table = table.sort_values("busy_mean", kind="stable").head(MOST_ROWS)
+        table = table.sort_values("busy_mean", kind="stable").head(_MOST_ROWS)
     return table, lines
 
 
-def _work(recording: Recording) -> Section:
-    found = speed.speeds(recording)[: MOST_ROWS // 2]
+def _work(recording: Recording) -> list[Block]:
+    found = speed.speeds(recording)[: _MOST_ROWS // 2]
     if not found:
-        return Section("Work")
+        return []
     columns = {
         "Amount": [quantity(one.amount, "count") for one in found],
         "Speed": [per_second(one.rate, one.unit) for one in found],
@@ -201,11 +249,11 @@ def _work(recording: Recording) -> Section:
         start, end = (quantity(max(0, time), "s") for time in (main.start, main.end))
         waits = " Waiting is the share of that time spent on fetching the next item." * ("Waiting" in columns)
         lines.append(f"Speed is the steady rate, from {start} to {end}, without the warm-up.{waits}")
-    lines += same_steps_notes(found)
-    return Section("Work", [["", *columns], *map(list, zip(names, *columns.values(), strict=True))], lines)
+    lines += _same_steps_notes(found)
+    return [Table([["", *columns], *zip(names, *columns.values(), strict=True)], lines)]
 
 
-def same_steps_notes(found: Sequence[speed.Speed]) -> list[str]:
+def _same_steps_notes(found: Sequence[speed.Speed]) -> list[str]:
     """A warning for each unit that several processes seem to have counted together."""
     return [
         f"{one.processes} processes each counted about the same number of {one.unit}, and these add up. If they "
@@ -215,24 +263,24 @@ def same_steps_notes(found: Sequence[speed.Speed]) -> list[str]:
     ]
 
 
-def _hotspots(recording: Recording) -> Section:
-    title, table = "Where Python spent its time", hotspots(recording)
+def _hotspots(recording: Recording) -> list[Block]:
+    table = hotspots(recording)
     table = table[table["share"] >= 0.01].head(_MOST_HOTSPOTS)
     if not (table["where"].notna() | table["inside"].notna()).any():
-        return Section(title)
+        return []
     rows = [
         [f"{where or 'unknown line'}{f' in {inside}' if inside else ''}", quantity(100 * share, "%")]
         for where, inside, share in table.itertuples(index=False)
     ]
-    return Section(title, [["", "Share"], *rows], ["A line that waits for a busy GPU is no fault."])
+    return [Table([["", "Share"], *rows], ["A line that waits for a busy GPU is no fault."])]
 
 
-def _spans(recording: Recording) -> Section:
+def _spans(recording: Recording) -> list[Block]:
     spans = recording.spans
     if spans.empty:
-        return Section("Spans")
+        return []
     lengths = timings(recording)
-    longest = lengths.nlargest(MOST_ROWS // 2, "total").index
+    longest = lengths.nlargest(_MOST_ROWS // 2, "total").index
     shown = lengths[lengths.index.isin(longest)]
     percentiles = {"Median": "p50", "p95": "p95", "p99": "p99"} if shown["count"].max() > 1 else {}
     rows = [["", "Times", "Total", *percentiles]] + [
@@ -245,25 +293,24 @@ def _spans(recording: Recording) -> Section:
     more += [
         f"“{name}” ended with {error}." for name, error in zip(failed["name"], failed["error"], strict=True)
     ]
-    return Section("Spans", rows, more)
+    return [Table(rows, more)]
 
 
 def _latency(seconds: float) -> str:
     return quantity(1000 * seconds, "ms") if seconds < 1 else quantity(seconds, "s")
 
 
-def _forecast(recording: Recording) -> Section:
-    title = "Forecast for MIG slices"
+def _forecast(recording: Recording) -> list[Block]:
     try:
         table = forecast(recording)
     except Error as error:
         whole_nvidia = recording.working_devices[["kind", "vendor"]].to_numpy().tolist() == [
             ["gpu", "nvidia"]
         ]
-        return Section(title, lines=[str(error)] if whole_nvidia else [])
+        return paragraphs([str(error)] if whole_nvidia else [])
     advice = recommend(table).splitlines()
     if table.attrs["failed"] or table.attrs["out_of_memory"]:
-        return Section(title, lines=advice)
+        return paragraphs(advice)
     rows = [
         [
             str(profile),
@@ -276,13 +323,13 @@ def _forecast(recording: Recording) -> Section:
         for profile, row in table[table["offered"]].iterrows()
     ]
     if not rows:
-        return Section(title, lines=advice)
+        return paragraphs(advice)
     method = [note for note in table.attrs["notes"][:-1] if note not in caveats(recording)]
     header = ["", "Share", "Time", "Range", "Cost", "Memory"]
     if (rates := table["rate"][table["offered"]]).notna().any():
         header.append("An hour")
         rows = [[*row, current_site().money(rate)] for row, rate in zip(rows, rates, strict=True)]
-    return Section(title, [header, *rows], [" ".join(method), *map(Stressed, advice[:1]), *advice[1:]])
+    return [Table([header, *rows], [" ".join(method)]), *_first_in_bold(advice)]
 
 
 def _times(factor: float) -> str:

@@ -1,25 +1,22 @@
-"""A list of runs, and the waste in it, as plain text."""
+"""The list of the runs in a folder, and the GPU-hours that they waste."""
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from gpuwidget.analysis.naming import listed
 from gpuwidget.analysis.runs import COLUMNS, as_text
-from gpuwidget.report.comparison_text import wrapped
+from gpuwidget.report.document import Document, Paragraph, Row, Section, paragraphs, shortened, table_of
 from gpuwidget.report.provenance import moment
-from gpuwidget.report.tables import from_columns, shortened, text_table
-from gpuwidget.units import DASH, quantity, speed
+from gpuwidget.units import quantity, speed
 
-Row = dict[Any, Any]
 _MOST_ADVISED = 5
 
 
-def runs_text(table: pd.DataFrame) -> str:
+def runs_document(table: pd.DataFrame) -> Document:
     """A line for each run; then the total, and the advice for the runs that would save most."""
     root = os.path.commonpath([Path(path).absolute().parent for path in table["path"]])
     names = [os.path.relpath(path, root).removesuffix(".parquet") for path in table["path"]]
@@ -50,15 +47,20 @@ def runs_text(table: pd.DataFrame) -> str:
     advice = [
         line
         for words, paths in list(advised.items())[:_MOST_ADVISED]
-        for line in wrapped(f"{listed(paths, 3)}: {words}".splitlines(), "  ")
+        for line in f"{listed(paths, 3)}: {words}".splitlines()
     ]
-    ending = ["", "The largest savings", *advice] if advice else []
-    return "\n".join([*_table(rows, columns, words), "", *wrapped([_total(table)]), *ending])
+    sections = [
+        Section("", [table_of(rows, list(columns.items()), words)]),
+        Section("", [Paragraph(_total(table))]),
+        Section("The largest savings", paragraphs(advice)),
+    ]
+    return Document("Runs", sections, title_in_text=False)
 
 
-def waste_text(sums: pd.DataFrame, table: pd.DataFrame) -> str:
-    """`sums` are the waste in `table`."""
+def waste_document(sums: pd.DataFrame, table: pd.DataFrame) -> Document:
+    """A line for each user or tag in `sums`, and then the total of the runs in `table` that they add up."""
     columns: dict[str, Callable[[Row], str]] = {
+        f"By {sums.index.name}": lambda row: row["name"],
         "Runs": lambda row: str(row["runs"]),
         "GPU-h": lambda row: _hours(row["gpu_hours"]),
         "Busy": lambda row: quantity(row["busy"], "%"),
@@ -66,18 +68,8 @@ def waste_text(sums: pd.DataFrame, table: pd.DataFrame) -> str:
         "Unjudged": lambda row: str(row["unjudged"] or ""),
     }
     rows = [row | {"name": name} for name, row in sums.to_dict("index").items()]
-    lines = _table(rows, {f"By {sums.index.name}": lambda row: row["name"]} | columns)
-    return "\n".join([*lines, "", *wrapped([_total(table)])])
-
-
-def _table(
-    rows: Sequence[Row], columns: dict[str, Callable[[Row], str]], words: Sequence[str] = ()
-) -> list[str]:
-    """A column in which nothing is known is left out."""
-    filled = [(title, [cell(row) for row in rows]) for title, cell in columns.items()]
-    return text_table(
-        from_columns([filled[0], *(one for one in filled[1:] if set(one[1]) - {DASH, ""})], words)
-    )
+    sections = [Section("", [table_of(rows, list(columns.items()))]), Section("", [Paragraph(_total(table))])]
+    return Document(f"Runs by {sums.index.name}", sections, title_in_text=False)
 
 
 def _hours(hours: float) -> str:

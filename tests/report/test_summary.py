@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gpuwidget.report.text import summary_text
+from gpuwidget.report.summary import summary_text
 from gpuwidget.units import GIB
 from tests.analysis.runs import HEALTHY, cluster, counted, gpu, one, run, stacked, whole_and_slice
 
@@ -113,3 +113,18 @@ def test_the_forecast_shows_the_sites_offers_and_prices_and_ends_with_the_line_t
 def test_a_command_is_shown_with_its_secrets_masked():
     recording = run({gpu(): HEALTHY}, info={"command": ["python", "train.py", "--api-key=abcd1234efgh"]})
     assert "Command: python train.py --api-key=***" in words(recording)
+
+
+def test_findings_are_merged_only_if_their_cause_and_line_are_the_same():
+    loader = ("train.py:4", "DataLoader", "data")
+    places = [loader, ("train.py:9", "sorted", "python"), loader, ("train.py:20", "DataLoader", "data")]
+    loads = {gpu(node=f"n{n}"): {"gpu_util": 30} for n in range(4)}
+    stacks = [row | {"node": f"n{n}"} for n, place in enumerate(places) for row in stacked({place: 1})]
+    findings = words(run(loads, stacks=stacks)).split("low-utilization: ")[1:]
+    assert [re.search(r"train.py:\d+", one)[0] for one in findings] == [
+        "train.py:4",
+        "train.py:9",
+        "train.py:20",
+    ]
+    assert ["Likewise" in one for one in findings] == [True, False, False]
+    assert "Likewise GPU 0 on n2: 2 devices in all." in findings[0]

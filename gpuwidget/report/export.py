@@ -1,7 +1,8 @@
-"""Recordings and comparisons as JSON and CSV, for scripts and spreadsheets."""
+"""Recordings and comparisons as JSON and CSV, for scripts and spreadsheets, and the writing of a report's file."""
 
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -18,9 +19,10 @@ from gpuwidget.analysis.speed import joules_per_unit, speeds
 from gpuwidget.analysis.thresholds import Thresholds
 from gpuwidget.analysis.timings import timings
 from gpuwidget.errors import Error
+from gpuwidget.recording import files
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.schema import records
-from gpuwidget.report.sections import notes
+from gpuwidget.report.summary import notes
 
 if TYPE_CHECKING:
     from gpuwidget.analysis.compare import ComparedRuns
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
 _CHUNK_ROWS = 50_000
 
 
-def summary_document(recording: Recording, thresholds: Thresholds | None = None) -> dict[str, Any]:
+def summary_json(recording: Recording, thresholds: Thresholds | None = None) -> dict[str, Any]:
     """What the summary shows, as data for JSON."""
     facts = ("label", "duration", "simulated", "interrupted", "time_estimated", "tags", "info")
     try:
@@ -59,7 +61,7 @@ def summary_document(recording: Recording, thresholds: Thresholds | None = None)
     }
 
 
-def comparison_document(comparison: "ComparedRuns") -> dict[str, Any]:
+def comparison_json(comparison: "ComparedRuns") -> dict[str, Any]:
     """A comparison as data for JSON."""
     facts = ("verdict", "choice", "fastest", "cheapest", "basis", "unit", "excerpt", "warnings", "notes")
     return {
@@ -72,7 +74,7 @@ def comparison_document(comparison: "ComparedRuns") -> dict[str, Any]:
 
 
 def flat_comparison(comparison: "ComparedRuns") -> pd.DataFrame:
-    """The table with the marks that must not be lost once it is apart from the verdict."""
+    """The comparison's table, with columns for the warnings that a reader of the table alone would miss."""
     marks = {
         mark: [any(getattr(run, mark) for run in runs) for runs in comparison.runs.values()]
         for mark in ("simulated", "interrupted", "time_estimated")
@@ -115,3 +117,12 @@ def json_chunks(opening: str, tables: dict[str, pd.DataFrame]) -> Iterator[str]:
             yield ("," if start else "") + rows[1:-1]
         yield "]"
     yield "\n}\n"
+
+
+def write_report(chunks: Iterable[str], path: str | os.PathLike[str]) -> None:
+    """Write text to a new file. One that is already there is moved aside."""
+    destination = files.target(path)
+    with files.writing(destination):
+        files.move_aside(destination, with_journal=False)
+        with destination.open("w", encoding="utf-8", newline="") as file:
+            file.writelines(chunks)

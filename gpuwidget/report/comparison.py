@@ -1,74 +1,115 @@
-"""A comparison's tables and sentences, which the terminal, the notebook and the HTML report all lay out."""
+"""The report that sets runs side by side: the choice, the picture of time against cost, and the tables."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
 from gpuwidget.analysis.compare import ComparedRuns
 from gpuwidget.analysis.compare.groups import short_hardware
-from gpuwidget.analysis.findings import digest, find, why_unjudged
+from gpuwidget.analysis.findings import find, why_unjudged
 from gpuwidget.analysis.naming import fraction, listed, quoted
 from gpuwidget.analysis.run_facts import nodes, program, started, trouble
-from gpuwidget.report.provenance import moment, provenance
-from gpuwidget.report.tables import Table, from_columns, shortened
+from gpuwidget.report.charts import COMPARED_METRICS, charted, over_time
+from gpuwidget.report.document import (
+    Block,
+    CodeLine,
+    Column,
+    Document,
+    Paragraph,
+    Row,
+    Section,
+    Strong,
+    Table,
+    item_list,
+    shortened,
+    table_of,
+    with_commands,
+)
+from gpuwidget.report.html import as_page
+from gpuwidget.report.provenance import moment, what_all_ran
+from gpuwidget.report.summary import gist, merge_alike
+from gpuwidget.report.text import as_text
+from gpuwidget.report.trade_off import trade_off
+from gpuwidget.report.trade_off_drawing import trade_off_blocks
 from gpuwidget.units import DASH, quantity
 
-Row = dict[Any, Any]
-Column = tuple[str, Callable[[Row], str]]
-
-FEW = 12
-"""More labels than this are sorted by cost, and their lesser tables fold away."""
+_FEW = 12
+"""With more labels than this, the rows are sorted by cost, and the table of latencies joins the details."""
 
 
-class Part(NamedTuple):
-    """A table, sentences, or both."""
-
-    title: str
-    table: Table | None = None
-    lines: Sequence[str] = ()
-
-
-def what_ran(comparison: ComparedRuns) -> str:
-    """One sentence for all the runs."""
-    return provenance([run for runs in comparison.runs.values() for run in runs])
+def comparison_text(
+    comparison: ComparedRuns, *, details: bool = False, more: str = "", extra: Sequence[Section] = ()
+) -> str:
+    """The comparison for a terminal. `more` tells the reader how to get the details, as in "add --details"."""
+    text = as_text(comparison_document(comparison, details=details, extra=extra))
+    return f"{text}\nFor activity, energy, findings and notes, {more}." if more and not details else text
 
 
-def shown_parts(comparison: ComparedRuns) -> list[Part]:
-    """What follows the picture."""
-    grid = [_grid(comparison)] if comparison.by else []
-    latency = [_latency(comparison)] if 0 < len(comparison.timings) <= FEW else []
-    return [*grid, Part("", _runs(comparison), [_basis(comparison)]), *latency]
+def comparison_page(comparison: ComparedRuns, extra: Sequence[Section] = ()) -> str:
+    """The comparison as an HTML page, with its details and its charts over time folded away."""
+    document = comparison_document(comparison, extra=extra)
+    charts = over_time(charted(comparison), COMPARED_METRICS, with_progress=True, among=len(comparison.runs))
+    return as_page(replace(document, sections=[*document.sections, Section("Over time", charts, "folded")]))
 
 
-def folded_parts(comparison: ComparedRuns) -> list[Part]:
-    """What a reader opens, or asks for with --details."""
-    parts = [
-        Part("Activity and energy", _activity(comparison), ["Percentages are of each run's own devices."]),
-        *([_latency(comparison)] if len(comparison.timings) > FEW else []),
-        Part("Findings", lines=_findings(comparison)),
-        Part("What ran, when and where", _origins(comparison)),
-        Part("Notes", lines=comparison.notes),
+def comparison_document(
+    comparison: ComparedRuns, *, details: bool = True, extra: Sequence[Section] = ()
+) -> Document:
+    """The choice, its warnings, the picture and a row for each label; then the `extra` sections and the details."""
+    labels, picture = list(comparison.runs), trade_off(comparison)
+    every_run = [run for runs in comparison.runs.values() for run in runs]
+    sections = [
+        Section("", _verdict(comparison), "verdict"),
+        Section("", [Paragraph(with_commands(warning), "warning") for warning in comparison.warnings]),
+        Section("", trade_off_blocks(picture) if picture else []),
+        *([_grid(comparison)] if comparison.by else []),
+        Section("", [_runs(comparison)]),
+        *([_latency(comparison)] if 0 < len(comparison.timings) <= _FEW else []),
+        *extra,
+        Section("", [Paragraph(what_all_ran(every_run), "note")]),
+        *(_details(comparison) if details else []),
     ]
-    return [part for part in parts if part.table or part.lines]
+    title = " against ".join(labels) if len(labels) <= 2 else f"{len(labels)} configurations compared"
+    return Document(title, sections, title_in_text=False)
+
+
+def _verdict(comparison: ComparedRuns) -> list[Block]:
+    lead = comparison.lead
+    return [
+        Paragraph([Strong(lead.headline)]),
+        *([Paragraph(lead.aside)] if lead.aside else []),
+        *([CodeLine(lead.sbatch)] if lead.sbatch else []),
+    ]
+
+
+def _details(comparison: ComparedRuns) -> list[Section]:
+    """The sections that a reader unfolds in HTML, or asks for with --details."""
+    sections = [
+        Section("Activity and energy", [_activity(comparison)]),
+        *([_latency(comparison)] if len(comparison.timings) > _FEW else []),
+        Section("Findings", item_list(_findings(comparison))),
+        Section("What ran, when and where", [_origins(comparison)]),
+        Section("Notes", item_list(comparison.notes)),
+    ]
+    return [replace(section, style="folded") for section in sections]
 
 
 def _rows(comparison: ComparedRuns) -> list[Row]:
     table = comparison.table
     baseline = table["slowdown"].first_valid_index()
-    if len(table) > FEW:
+    if len(table) > _FEW:
         table = table.sort_values(["cost", "slowdown"], kind="stable")
     rows = table.reset_index().to_dict("records")
-    return sorted(rows, key=lambda row: row["label"] != baseline) if len(table) > FEW else rows
+    return sorted(rows, key=lambda row: row["label"] != baseline) if len(table) > _FEW else rows
 
 
 def _table(rows: Sequence[Row], columns: Sequence[Column], words: Sequence[str] = ()) -> Table:
-    """A column in which nothing is known is left out."""
-    filled = [(title, [cell(row) for row in rows]) for title, cell in columns]
-    named = ("Run", [row["label"] for row in rows])
-    return from_columns([named, *(one for one in filled if set(one[1]) - {DASH, ""})], words)
+    """A table whose first column names the run."""
+    return table_of(rows, [("Run", lambda row: row["label"]), *columns], words)
 
 
 def _amount(column: str, unit: str) -> Callable[[Row], str]:
@@ -117,7 +158,8 @@ def _runs(comparison: ComparedRuns) -> Table:
         ("", remark),
     ]
     table = _table(rows, columns, ("Hardware", ""))
-    return table._replace(strong=[at for at, row in enumerate(rows, 1) if row["label"] == comparison.choice])
+    chosen = [at for at, row in enumerate(rows, 1) if row["label"] == comparison.choice]
+    return replace(table, notes=[_basis(comparison)], strong_rows=chosen)
 
 
 def _price(comparison: ComparedRuns) -> Column:
@@ -129,12 +171,13 @@ def _price(comparison: ComparedRuns) -> Column:
 
 
 def _priced_amount(comparison: ComparedRuns) -> float:
-    """A round amount of work, of the order of an hour's."""
+    """The amount of work that prices are given for: the power of ten nearest to what the fastest does in an hour."""
     hourly = 3600 * comparison.table["speed"].max()
     return 10.0 ** max(0, round(math.log10(hourly))) if hourly > 0 else 1
 
 
 def _basis(comparison: ComparedRuns) -> str:
+    """The note below the table of runs, which says what they are ranked by and what they are relative to."""
     table, unit = comparison.table, comparison.unit
     baseline = table["slowdown"].first_valid_index()
     if baseline is None:
@@ -156,7 +199,7 @@ def _basis(comparison: ComparedRuns) -> str:
     return f"Ranked by duration: {work}. {relative}."
 
 
-def _grid(comparison: ComparedRuns) -> Part:
+def _grid(comparison: ComparedRuns) -> Section:
     labels, names = comparison.grid("label"), short_hardware(set(comparison.table["hardware"]))
     rows = {row["label"]: row for row in _rows(comparison)}
     by_speed = comparison.basis == "speed"
@@ -178,10 +221,10 @@ def _grid(comparison: ComparedRuns) -> Part:
         ["Where several runs share a cell, it shows the fastest."] if labels.count().sum() < len(rows) else []
     )
     figure = f"{comparison.unit} per second" if by_speed else unit
-    return Part(f"By {comparison.by} and hardware: {figure} (cost)", Table([header, *body]), shared)
+    return Section(f"By {comparison.by} and hardware: {figure} (cost)", [Table([header, *body], shared)])
 
 
-def _latency(comparison: ComparedRuns) -> Part:
+def _latency(comparison: ComparedRuns) -> Section:
     rows = comparison.timings.reset_index().to_dict("records")
 
     def seconds(column: str) -> Callable[[Row], str]:
@@ -194,7 +237,7 @@ def _latency(comparison: ComparedRuns) -> Part:
         ("Count", lambda row: f"{row['count']:,}"),
         *((name, seconds(name)) for name in ("p50", "p95", "p99")),
     ]
-    return Part("Latency of repeated spans", _table(rows, columns, ("Span",)))
+    return Section("Latency of repeated spans", [_table(rows, columns, ("Span",))])
 
 
 def _activity(comparison: ComparedRuns) -> Table:
@@ -224,31 +267,34 @@ def _activity(comparison: ComparedRuns) -> Table:
         ),
         ("Energy", energy),
     ]
-    return _table(_rows(comparison), columns)
+    return replace(_table(_rows(comparison), columns), notes=["Percentages are of each run's own devices."])
 
 
 def _findings(comparison: ComparedRuns) -> list[str]:
-    """Each kind of finding once, in the words of the first run that has it."""
-    labels = defaultdict(list)
-    words: dict[str, str] = {}
-    for label, (run, *_) in comparison.runs.items():
-        found = {finding.code: finding.message for finding in digest(find(run))}
-        if not found:
-            unjudged = why_unjudged(run)
-            found = {"unjudged": unjudged} if unjudged else {"none": "None."}
-        for code, message in found.items():
-            labels[code].append(label)
-            words.setdefault(code, message)
+    """Say each finding once, in the words of the first run that has it, and name the labels that share it."""
+    words: dict[object, str] = {}
+    holders = defaultdict(list)
+    healthy = []
+    for label, runs in comparison.runs.items():
+        repeats: Counter[object] = Counter()
+        for run in runs:
+            found: dict[object, str] = {gist(one): one.message for one in merge_alike(find(run))}
+            if not found and (reason := why_unjudged(run)):
+                found = {"unjudged": reason}
+            repeats.update(found.keys())
+            words = found | words
+        for key, count in repeats.items():
+            holders[key].append((label, f" ({count} of {len(runs)} repeats)" if count < len(runs) else ""))
+        if not repeats:
+            healthy.append(label)
     said = []
-    for code, (first, *others) in labels.items():
-        if code == "none":
-            said.append(f"{listed([first, *others])}: None.")
-        else:
-            said.append(f"{first}: {words[code]}" + (f" Likewise {quoted(others)}." if others else ""))
-    return said
+    for key, ((label, how_often), *others) in holders.items():
+        likewise = listed(f"“{other}”{often}" for other, often in others)
+        said.append(f"{label}{how_often}: {words[key]}" + (f" Likewise {likewise}." if others else ""))
+    return [*said, f"{listed(healthy)}: None."] if healthy else said
 
 
-def _origins(comparison: ComparedRuns) -> Table | None:
+def _origins(comparison: ComparedRuns) -> Table:
     rows = [{"label": label, "run": run} for label, runs in comparison.runs.items() for run in runs]
 
     def fact(name: str) -> Callable[[Row], str]:
