@@ -76,7 +76,7 @@ def test_shares_are_drawn_to_scale_and_each_is_labelled():
         ["io", "<1", "%", "▏"],
     ]
     assert re.findall(r"width:([\d.]+)%", html) == ["75.00", "24.60", "0.40"]
-    assert "■ data 75 % 30 s ■ compute 25 % ■ io <1 %" in " ".join(Page(html).text.split())
+    assert "■ data 75 %, 30 s ■ compute 25 % ■ io <1 %" in " ".join(Page(html).text.split())
 
 
 def test_an_empty_section_is_left_out():
