@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from gpuwidget.instrument.work import count, track
     from gpuwidget.jupyter.magics import load_ipython_extension
     from gpuwidget.jupyter.panel import Panel, watch
-    from gpuwidget.jupyter.panel_journals import last
     from gpuwidget.loading import load
     from gpuwidget.recording.model import Recording
+    from gpuwidget.recording.panel_files import last
     from gpuwidget.recording.recorder import Recorder, record
 
 __version__ = "0.1.0"
@@ -49,7 +49,7 @@ _MODULES = {
     "Thresholds": "analysis.findings",
     "compare": "comparison",
     "count": "instrument.work",
-    "last": "jupyter.panel_journals",
+    "last": "recording.panel_files",
     "load": "loading",
     "load_ipython_extension": "jupyter.magics",
     "record": "recording.recorder",

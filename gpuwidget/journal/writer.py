@@ -18,6 +18,11 @@ class JournalWriter:
             with suppress(RuntimeError):  # at the limit of threads, the system syncs in its own time
                 threading.Thread(target=self._sync_forever, daemon=True).start()
 
+    @property
+    def size(self) -> int:
+        """The journal's length in bytes."""
+        return os.lseek(self._descriptor, 0, os.SEEK_CUR)
+
     def append(self, data: bytes) -> None:
         """After a failure nothing more is written, since a cut line would run into the next one."""
         try:

@@ -14,10 +14,10 @@ from typing import IO, TYPE_CHECKING, Any
 from gpuwidget.errors import Error
 from gpuwidget.instrument import participation
 from gpuwidget.instrument.shell import current_shell
-from gpuwidget.jupyter import panel_journals, panel_sessions
+from gpuwidget.jupyter import panel_sessions
 from gpuwidget.jupyter.registry import PanelEntry, own_registry
 from gpuwidget.options import DeviceChoice, Options, check_options
-from gpuwidget.recording import files
+from gpuwidget.recording import files, panel_files
 from gpuwidget.recording.recorder import Recorder
 from gpuwidget.sampling.poller import Latest, Poller, latest_of
 from gpuwidget.sampling.session import Session
@@ -123,7 +123,7 @@ class Panel(Poller):
         if registry and not (options.job or options.hosts):
             continued = panel_sessions.take_over(registry, options, text=text, label=label)
         session, entry = continued or panel_sessions.start(
-            options, panel_journals.own_origin(), text=text, label=label
+            options, panel_files.own_origin(), text=text, label=label
         )
         participation.join(session, text=text, stacks=stacks)
         return cls(entry, session=session)
@@ -290,7 +290,7 @@ class Panel(Poller):
             from gpuwidget.recording.storage import write_parquet
 
             with suppress(OSError):  # with no room for the server's copy, the widget shows it
-                path, file = panel_journals.create(panel_journals.own_origin(), ".parquet")
+                path, file = panel_files.create(panel_files.own_origin(), ".parquet")
                 with file:
                     write_parquet(self._saved, file)
                 self._entry = replace(self._entry, path=str(path))

@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
-from gpuwidget.errors import naming_shortage
-from gpuwidget.jupyter import panel_journals
+from gpuwidget.errors import naming_shortage, tell
 from gpuwidget.jupyter.registry import OWN_GPUS, PanelEntry, Registry
 from gpuwidget.options import Options
+from gpuwidget.recording import panel_files
 from gpuwidget.recording.recorder import describe_run
 from gpuwidget.sampling.session import Session
 
 
 def start(
     options: Options,
-    origin: tuple[str, str],
+    origin: panel_files.Origin,
     *,
     text: bool,
     label: str | None = None,
@@ -22,8 +22,11 @@ def start(
     environment: Mapping[str, str] | None = None,
 ) -> tuple[Session, PanelEntry]:
     """`root` and `environment` are the kernel's, where this process is not the kernel."""
+    removed = panel_files.prune()
+    if removed and root is None:
+        tell(removed)
     with naming_shortage("Cannot start sampling"), ExitStack() as undo:
-        path, journal = panel_journals.create(origin)
+        path, journal = panel_files.create(origin)
         undo.callback(path.unlink)
         with journal:
             session = Session.start(
@@ -31,6 +34,9 @@ def start(
             )
         undo.pop_all()
     session.send("info", **describe_run(options, label or "panel", None, text=text))
+    if removed and root is not None:  # nobody reads the server's output, so the new panel says it
+        session.send("notice", key="removed", message=removed)
+    panel_files.seal_in_background()
     remote = f"job {options.job}" if options.job else ", ".join(options.hosts)
     entry = PanelEntry(
         mode="remote" if remote else "local",

@@ -11,8 +11,9 @@ import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
-from gpuwidget.instrument.shell import current_shell
+from gpuwidget.recording.panel_files import own_connection_file, sealed_path
 
 OWN_GPUS = "local"
 
@@ -35,6 +36,12 @@ class PanelEntry:
     idle_timeout: float = 600.0
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     created: float = field(default_factory=time.time)
+
+    def stream_source(self) -> dict[str, Any]:
+        """What the server's worker needs to stream the panel. An ended panel's journal may have been sealed."""
+        sealed = sealed_path(Path(self.path)) if self.channel else None
+        mode, path = ("saved", str(sealed)) if sealed and sealed.exists() else (self.mode, self.path)
+        return {"mode": mode, "path": path, "label": self.label, "idle_timeout": self.idle_timeout}
 
 
 class Registry:
@@ -85,12 +92,6 @@ class Registry:
     def remove(self, entry: PanelEntry) -> None:
         with suppress(OSError):
             (self.folder / f"{entry.id}.json").unlink()
-
-
-def own_connection_file() -> str | None:
-    """This process's, if it is a Jupyter kernel."""
-    application = getattr(getattr(current_shell(), "kernel", None), "parent", None)
-    return getattr(application, "abs_connection_file", None)
 
 
 def own_registry() -> Registry | None:

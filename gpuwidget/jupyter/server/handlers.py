@@ -1,5 +1,6 @@
 """The routes under `gpuwidget/`. Each needs the permission that Jupyter's own route to the same thing needs."""
 
+import asyncio
 import json
 import posixpath
 from collections.abc import Callable
@@ -193,7 +194,7 @@ class PanelStreamHandler(_StreamHandler):
         if not await self.may("execute", "kernels"):  # it shows what the kernel's own socket would
             raise web.HTTPError(403)
         panels, entry = await self.find_panel(*route)
-        source = {name: getattr(entry, name) for name in ("mode", "path", "label", "idle_timeout")}
+        source = await asyncio.to_thread(entry.stream_source)
         self._subscription = entry.id, source, lambda: panels.is_sampling(entry)
 
 

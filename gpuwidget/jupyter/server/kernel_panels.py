@@ -7,11 +7,12 @@ from contextlib import suppress
 from typing import Any
 
 from gpuwidget.errors import Error
-from gpuwidget.jupyter import panel_journals, panel_sessions
+from gpuwidget.jupyter import panel_sessions
 from gpuwidget.jupyter.registry import OWN_GPUS, PanelEntry, Registry
 from gpuwidget.jupyter.server.kernel_process import find_kernel
 from gpuwidget.jupyter.server.overhearing import Cell, Overhearing
 from gpuwidget.options import Options
+from gpuwidget.recording import panel_files
 from gpuwidget.sampling.session import Session
 
 
@@ -115,7 +116,7 @@ class KernelPanels:
         )
 
     def _start(self, pid: int, environment: dict[str, str]) -> tuple[Session, PanelEntry]:
-        origin = panel_journals.origin(environment, self._manager.connection_file)
+        origin = panel_files.origin(environment, self._manager.connection_file)
         return panel_sessions.start(
             Options(neighbours=True), origin, text=self._text, root=pid, environment=environment
         )
@@ -185,4 +186,4 @@ class KernelPanels:
         if self._registry:
             shutil.rmtree(self._registry.folder, ignore_errors=True)
         self._registry = None
-        panel_journals.prune()
+        panel_files.seal_in_background()
