@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from gpuwidget.instrument.spans import span
     from gpuwidget.instrument.work import count, track
     from gpuwidget.jupyter.magics import load_ipython_extension
-    from gpuwidget.jupyter.panel import Panel, watch
+    from gpuwidget.jupyter.panel import Panel
+    from gpuwidget.jupyter.watch import watch
     from gpuwidget.loading import load
     from gpuwidget.recording.model import Recording
     from gpuwidget.recording.panel_files import last
@@ -56,7 +57,7 @@ _MODULES = {
     "runs": "analysis.runs",
     "span": "instrument.spans",
     "track": "instrument.work",
-    "watch": "jupyter.panel",
+    "watch": "jupyter.watch",
 }
 
 

@@ -68,7 +68,7 @@ def user_files(driver, recordings, tmp_path, monkeypatch):
         "full": "full.parquet",
         "on_slice": "slice.parquet",
     }
-    for opened in list(panel._open_panels):
+    for opened in list(panel.open_panels):
         opened.close()
 
 

@@ -9,7 +9,8 @@ from typing import Any
 import click
 
 from gpuwidget.flags import parse_tags, privacy_options, recording_options, sampling_options, source_options
-from gpuwidget.jupyter.panel import Panel, watch
+from gpuwidget.jupyter.panel import Panel
+from gpuwidget.jupyter.watch import watch
 from gpuwidget.recording.recorder import record
 
 

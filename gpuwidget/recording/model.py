@@ -186,7 +186,7 @@ class Recording:
         save(self, path)
 
     def _ipython_display_(self) -> None:
-        from gpuwidget.jupyter.panel import watch
+        from gpuwidget.jupyter.watch import watch
 
         watch(self, dock=False)
 

@@ -147,6 +147,17 @@ def test_a_kernel_that_is_stopped_on_purpose_has_not_died(server, start_kernel, 
     assert len(kernel.page().rows())
 
 
+def test_an_ended_panel_still_shows_after_its_journal_is_sealed(server, start_kernel, driver):
+    driver.gpu()
+    kernel = start_kernel(server)
+    kernel.run("import gpuwidget as gw; panel = gw.watch(interval=0.1)")
+    wait_for(lambda: kernel.value("len(panel.recording.samples)") > 2)
+    server.request(f"{kernel.route}/{kernel.panels()[0]['id']}", "PATCH", {"sampling": False})
+    kernel.run("from gpuwidget.recording import panel_files as kept; kept.LONG_BYTES = 0; kept.seal_ended()")
+    assert kernel.value("gw.last().path.name").endswith(".sealed.parquet")
+    assert len(kernel.page().rows()) == kernel.value("len(panel.recording.samples)")
+
+
 def test_whatever_a_kernel_watches_shows_though_the_server_would_not_serve_it(server, start_kernel, path):
     one(20, label="scratch", **HEALTHY).save(path)
     kernel = start_kernel(server)
