@@ -27,7 +27,7 @@ class Error(Exception):
     """An expected failure. The message is one line that names the cause and the way out."""
 
     def __str__(self) -> str:
-        return _printable(super().__str__())
+        return _for_terminal(super().__str__())
 
     def _render_traceback_(self) -> list[str]:
         """IPython shows this in place of a screenful of our own frames."""
@@ -37,11 +37,11 @@ class Error(Exception):
 def tell(message: str) -> None:
     """Print one line to stderr. Not a warning, which a filter could turn into an exception in user code."""
     with suppress(OSError, ValueError, AttributeError):  # a closed stderr is None
-        sys.stderr.write(f"gpuwidget: {_printable(message)}\n")
+        sys.stderr.write(f"gpuwidget: {_for_terminal(message)}\n")
         sys.stderr.flush()
 
 
-def _printable(message: str) -> str:
+def _for_terminal(message: str) -> str:
     return without_escape_codes(valid_text(message))
 
 

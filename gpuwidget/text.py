@@ -10,6 +10,8 @@ from typing import Any
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ESCAPE_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~])")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# Control characters, line breaks, and the marks that reverse the direction of text.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def valid_text(text: str) -> str:
@@ -22,25 +24,40 @@ def _spell(found: re.Match[str]) -> str:
     return f"\\x{code - 0xDC00:02x}" if 0xDC80 <= code <= 0xDCFF else f"\\u{code:04x}"
 
 
+def printable(text: object) -> str:
+    """Text from a user or a file on one line, with anything that would drive a terminal written as an escape."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], valid_text(str(text)))
+
+
 def without_escape_codes(message: str) -> str:
     """Another program's message without its colours, or anything else that would drive a terminal."""
     return _CONTROL.sub("", _ESCAPE_CODE.sub("", message))
 
 
-def storable(value: Any) -> Any:
-    """`value` as strict JSON holds it: NaN becomes None, and what JSON has no type for becomes text."""
+def storable(value: Any, *, keep_infinity: bool = True) -> Any:
+    """`value` as strict JSON holds it: NaN becomes None, and what JSON has no type for becomes text.
+
+    Infinity becomes text too, so that a tag keeps it. Without `keep_infinity` it becomes None, for readers that
+    expect a number.
+    """
     if isinstance(value, str):
         return valid_text(value)
     if isinstance(value, Mapping):
-        return {storable(key): storable(entry) for key, entry in value.items()}
+        return {storable(key): storable(entry, keep_infinity=keep_infinity) for key, entry in value.items()}
     if isinstance(value, list | tuple):
-        return [storable(entry) for entry in value]
+        return [storable(entry, keep_infinity=keep_infinity) for entry in value]
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, Integral):
         return int(value)
     if isinstance(value, Real):
-        return float(value) if math.isfinite(value) else None if math.isnan(value) else str(value)
+        return (
+            float(value)
+            if math.isfinite(value)
+            else str(value)
+            if keep_infinity and math.isinf(value)
+            else None
+        )
     return valid_text(str(value))
 
 

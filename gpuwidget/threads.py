@@ -1,11 +1,14 @@
-"""Starts our threads so that they take none of the signals that are meant for the user's program."""
+"""Keeps our threads out of the way: they take none of the program's signals, and numpy starts none for us."""
 
+import os
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+
+_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
 
 def start_thread(target: Callable[..., object], *arguments: Any) -> threading.Thread:
@@ -34,3 +37,20 @@ def signals_blocked() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """As numpy loads, OpenBLAS starts a thread for each core, and ends the process if a limit forbids that.
+
+    We multiply no matrices. The setting is taken back, since a user's command would inherit it.
+    """
+    before = os.environ.get(_BLAS_THREADS)
+    os.environ[_BLAS_THREADS] = "1"
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[_BLAS_THREADS]
+        else:
+            os.environ[_BLAS_THREADS] = before

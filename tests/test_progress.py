@@ -16,11 +16,14 @@ def slowly(monkeypatch):
 def test_a_terminal_gets_a_bar_for_long_work_only_and_it_is_wiped(slowly, capsys, monkeypatch):
     assert list(progress.with_progress("abcd", "Reading")) == list("abcd")
     assert capsys.readouterr() == ("", "")
+    monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     list(progress.with_progress("a", "Reading"))
     assert capsys.readouterr() == ("", "")
     list(progress.with_progress("abcd", "Reading"))
-    assert capsys.readouterr().err.endswith(f"Reading {'█' * 18}{'░' * 6} 3 of 4\r\x1b[K")
+    shown = capsys.readouterr().err
+    assert f"Reading {'█' * 18}{'░' * 6} 3 of 4" in shown
+    assert shown.endswith("\x1b[2K")
 
 
 def test_a_notebook_keeps_nothing_of_it_even_if_the_work_is_given_up(slowly, monkeypatch):

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from gpuwidget.analysis.context import Context
-from gpuwidget.analysis.naming import device_names, listed, printable
+from gpuwidget.analysis.naming import device_names, listed
 from gpuwidget.analysis.observation import Observation, explained, percent
 from gpuwidget.analysis.rules import Subject, observe
 from gpuwidget.analysis.thresholds import Thresholds, default_thresholds
 from gpuwidget.analysis.tracks import tracks
 from gpuwidget.errors import Error
 from gpuwidget.recording.model import Recording
+from gpuwidget.text import printable
 
 __all__ = ["CODES", "Finding", "Thresholds", "digest", "find", "why_unjudged"]
 

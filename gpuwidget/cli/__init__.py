@@ -1,9 +1,10 @@
 """The `gpuwidget` command. Each command imports what it needs when it runs, so that the others start fast."""
 
+import sys
+
 import click
 
 from gpuwidget import __version__
-from gpuwidget.cli.common import one_blas_thread, one_line_failures
 from gpuwidget.cli.compare import compare
 from gpuwidget.cli.demo import demo
 from gpuwidget.cli.devices import devices
@@ -13,6 +14,9 @@ from gpuwidget.cli.record import record
 from gpuwidget.cli.runs import runs
 from gpuwidget.cli.summary import summary
 from gpuwidget.cli.trial import trial
+from gpuwidget.errors import Error, naming_shortage, tell
+from gpuwidget.streams import forgiving_streams, naming_full_stdout
+from gpuwidget.threads import one_blas_thread
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -36,5 +40,11 @@ gpuwidget.add_command(export)
 
 
 def main() -> None:
-    with one_line_failures():
-        gpuwidget(prog_name="gpuwidget")
+    """Run the command line. An expected failure prints one line, and the exit status is then 1."""
+    with forgiving_streams():
+        try:
+            with naming_shortage("Cannot go on"), naming_full_stdout():
+                gpuwidget(prog_name="gpuwidget")
+        except Error as error:
+            tell(" ".join(str(error).splitlines()))
+            sys.exit(1)

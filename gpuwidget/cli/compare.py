@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuwidget.cli.common import json_text, print_json
 from gpuwidget.cli.export import format_of, protect
+from gpuwidget.cli.output import json_text, print_json
 from gpuwidget.errors import Error, tell
 from gpuwidget.flags import json_option
 

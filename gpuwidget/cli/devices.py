@@ -6,14 +6,15 @@ from typing import Any
 
 import click
 
-from gpuwidget.cli.common import print_json, progress
-from gpuwidget.cli.plain import page, paragraphs, table
+from gpuwidget.cli.output import print_json
 from gpuwidget.cli.survey import Survey, ordinals, program_name, title
 from gpuwidget.errors import Error
 from gpuwidget.flags import device_options, json_option
 from gpuwidget.journal.state import DeviceState
 from gpuwidget.metrics import ACTIVITY, BUSY, METRICS
 from gpuwidget.options import check_options
+from gpuwidget.progress import progress
+from gpuwidget.report.document import Document, ItemList, Paragraph, Section, Table
 from gpuwidget.units import quantity
 
 _HEADINGS = ("", "Mine", "SM active", "Busy", "Memory", "Power", "Temp.", "UUID or bus")
@@ -56,6 +57,8 @@ def _facts(state: DeviceState, survey: Survey) -> dict[str, Any]:
 
 
 def _text(survey: Survey, notices: Sequence[str]) -> str:
+    from gpuwidget.report.text import as_text
+
     nodes: dict[str, list[Sequence[str]]] = {}
     remarks = []
     for state in survey.devices:
@@ -66,11 +69,15 @@ def _text(survey: Survey, notices: Sequence[str]) -> str:
     boards = {state.device.parent for state in survey.devices}
     units = [state.device for state in survey.devices if state.device.id not in boards]
     opening = f"Mine: {sum(device.mine for device in units)} of {len(units)} listed."
-    return page(
-        f"SIMULATED devices. {opening}" if units[0].simulated else opening,
-        *(table(node, rows) for node, rows in sorted(nodes.items())),
-        paragraphs("Notes", dict.fromkeys([*remarks, *notices])),
-    )
+    sections = [
+        Section("", [Paragraph(f"SIMULATED devices. {opening}" if units[0].simulated else opening)]),
+        *(
+            Section(node, [Table(rows, word_columns=(0, len(_HEADINGS) - 1))])
+            for node, rows in sorted(nodes.items())
+        ),
+        Section("Notes", [ItemList(list(dict.fromkeys([*remarks, *notices])))]),
+    ]
+    return as_text(Document("", sections))
 
 
 def _row(state: DeviceState, values: dict[str, float]) -> list[str]:

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuwidget.cli.common import json_text, print_json, progress
+from gpuwidget.cli.output import json_text, print_json
 from gpuwidget.errors import Error, tell
 from gpuwidget.flags import json_option, log_hints
+from gpuwidget.progress import progress
 
 if TYPE_CHECKING:
     from gpuwidget.recording.model import Recording

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuwidget.cli.common import one_blas_thread, progress
 from gpuwidget.errors import cause_of, shortage, tell
 from gpuwidget.flags import parse_tags, recording_options, sampling_options
 from gpuwidget.options import check_options
+from gpuwidget.progress import progress
+from gpuwidget.threads import one_blas_thread
 
 if TYPE_CHECKING:
     from gpuwidget.recording.recorder import Recorder

@@ -2,8 +2,8 @@
 
 import click
 
-from gpuwidget.cli.common import json_text, print_json
 from gpuwidget.cli.export import format_of, protect
+from gpuwidget.cli.output import json_text, print_json
 from gpuwidget.errors import tell
 from gpuwidget.flags import json_option
 

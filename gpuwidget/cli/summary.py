@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuwidget.cli.common import print_json, progress
+from gpuwidget.cli.output import print_json
 from gpuwidget.errors import Error
 from gpuwidget.flags import json_option, log_hints
+from gpuwidget.progress import progress
 
 if TYPE_CHECKING:
     from gpuwidget.analysis.thresholds import Thresholds

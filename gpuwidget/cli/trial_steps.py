@@ -12,14 +12,14 @@ from pathlib import Path
 
 import click
 
-from gpuwidget.cli.common import progress
-from gpuwidget.cli.plain import WIDTH
 from gpuwidget.cli.survey import Survey
 from gpuwidget.errors import Error, tell
 from gpuwidget.offers import Site
 from gpuwidget.options import check_options
+from gpuwidget.progress import progress
 from gpuwidget.recording.files import writing
 from gpuwidget.report.export import write_report
+from gpuwidget.report.text import WIDTH
 from gpuwidget.trial import candidates, plan, sbatch
 from gpuwidget.trial.announcement import announcement
 from gpuwidget.trial.candidates import Candidate, Seen

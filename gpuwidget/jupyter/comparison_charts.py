@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 import traitlets
 
-from gpuwidget.analysis.naming import printable
 from gpuwidget.analysis.traces import Trace, trace
 from gpuwidget.analysis.tracks import Floats
 from gpuwidget.report import svg
 from gpuwidget.report.charts import POINTS, Chart, Line
 from gpuwidget.report.document import shortened
+from gpuwidget.text import printable
 from gpuwidget.units import quantity
 
 _INK = "var(--jp-ui-font-color1, currentColor)"

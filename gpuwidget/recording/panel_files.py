@@ -10,10 +10,10 @@ import os
 import secrets
 import subprocess
 import tempfile
-import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
@@ -25,6 +25,7 @@ from gpuwidget.recording import files
 from gpuwidget.sampling.children import child_environment, python_command
 from gpuwidget.sampling.liveness import writer_is_gone
 from gpuwidget.streams import reserve_standard_descriptors
+from gpuwidget.threads import start_thread
 
 if TYPE_CHECKING:
     from gpuwidget.recording.model import Recording
@@ -163,7 +164,7 @@ def seal_in_background() -> None:
 
     if any(file.awaits_sealing and not _is_claimed(file.path) for file in _ended_files()):
         with suppress(RuntimeError):  # at the limit of threads, the next panel tries again
-            threading.Thread(target=run, name="gpuwidget-sealing", daemon=True).start()
+            start_thread(run)
 
 
 def _is_claimed(journal: Path) -> bool:
@@ -210,7 +211,7 @@ def last() -> "Recording":
         run = gw.last()
         run.save("run.parquet")  # keeps it for good
     """
-    from gpuwidget.loading import load
+    from gpuwidget.recording import journal_reader, storage
 
     ended = [file.path for file in _ended_files() if file.holds_samples]
     if not ended:
@@ -220,9 +221,10 @@ def last() -> "Recording":
     if known and not own:
         tell("No panel of this notebook has ended, so this is the newest of any other.")
     newest = (own or ended)[0]
-    try:
-        return load(newest)
-    except Error:
-        if newest.suffix == ".journal" and sealed_path(newest).exists():  # it was sealed just now
-            return load(sealed_path(newest))
-        raise
+    if newest.suffix == ".journal":
+        try:
+            with newest.open("rb") as file:
+                return replace(journal_reader.read_journal(files.chunks(file), str(newest)), path=newest)
+        except FileNotFoundError:  # it was sealed just now
+            newest = sealed_path(newest)
+    return storage.read_parquet(newest)

@@ -14,7 +14,6 @@ from gpuwidget.analysis.findings import find, why_unjudged
 from gpuwidget.analysis.forecast import forecast, recommend
 from gpuwidget.analysis.hotspots import hotspots
 from gpuwidget.analysis.memory import memory_needed
-from gpuwidget.analysis.naming import printable
 from gpuwidget.analysis.speed import joules_per_unit, speeds
 from gpuwidget.analysis.thresholds import Thresholds
 from gpuwidget.analysis.timings import timings
@@ -23,6 +22,7 @@ from gpuwidget.recording import files
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.schema import records
 from gpuwidget.report.summary import notes
+from gpuwidget.text import printable
 
 if TYPE_CHECKING:
     from gpuwidget.analysis.compare import ComparedRuns

@@ -7,9 +7,9 @@ import jinja2
 from markupsafe import Markup
 
 from gpuwidget import __version__
-from gpuwidget.analysis.naming import printable
 from gpuwidget.report.document import COLOURS, Document, Picture, Section, percentage, pieces
 from gpuwidget.report.svg import standalone
+from gpuwidget.text import printable
 
 
 def as_page(document: Document) -> str:

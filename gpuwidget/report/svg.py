@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuwidget.analysis.naming import listed, printable
+from gpuwidget.analysis.naming import listed
 from gpuwidget.analysis.speed import work_by_unit
 from gpuwidget.analysis.traces import Trace, trace
 from gpuwidget.analysis.tracks import Floats
@@ -15,6 +15,7 @@ from gpuwidget.metrics import METRICS
 from gpuwidget.recording.model import Recording
 from gpuwidget.report.document import COLOURS
 from gpuwidget.report.provenance import heading
+from gpuwidget.text import printable
 from gpuwidget.units import GIB, quantity
 
 _PICTURE_POINTS = 120

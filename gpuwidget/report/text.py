@@ -4,7 +4,6 @@ import textwrap
 
 from rich.cells import cell_len
 
-from gpuwidget.analysis.naming import printable
 from gpuwidget.report.document import (
     Block,
     ChartGrid,
@@ -23,6 +22,7 @@ from gpuwidget.report.document import (
     percentage,
     pieces,
 )
+from gpuwidget.text import printable
 
 WIDTH = 100
 _INDENT = "  "

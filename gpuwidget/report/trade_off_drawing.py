@@ -2,10 +2,10 @@
 
 from itertools import cycle
 
-from gpuwidget.analysis.naming import printable
 from gpuwidget.report.document import COLOURS, Block, Legend, LegendEntry, Picture
 from gpuwidget.report.svg import text
 from gpuwidget.report.trade_off import Box, Point, TradeOff, place_names
+from gpuwidget.text import printable
 from gpuwidget.units import quantity
 
 _SIZE = (680, 290)

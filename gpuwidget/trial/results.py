@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from gpuwidget.analysis.compare import ComparedRuns, compare_runs
-from gpuwidget.analysis.folders import recordings_in
 from gpuwidget.analysis.naming import model_name, quoted
 from gpuwidget.analysis.run_facts import trouble
+from gpuwidget.analysis.runs.search import recordings_in
 from gpuwidget.analysis.tracks import working_facts
 from gpuwidget.errors import Error
 from gpuwidget.loading import load
@@ -45,7 +45,7 @@ class Results(NamedTuple):
 
 def results(folder: Path, site: Site, total: float | None = None) -> Results:
     """`total` is the work of a full run, where the loop's length is not."""
-    paths = recordings_in(folder, subfolders=False) if folder.is_dir() else []
+    paths = recordings_in(folder, depth=0) if folder.is_dir() else []
     if not paths:
         raise Error(f"There is no recording in {folder}.")
     if len(paths) == 1:

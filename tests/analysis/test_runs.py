@@ -7,7 +7,7 @@ import pytest
 
 import gpuwidget as gw
 from gpuwidget.analysis import runs as listing
-from gpuwidget.analysis.listing import list_folder
+from gpuwidget.analysis.runs.quick_list import list_folder
 from gpuwidget.journal import protocol
 from gpuwidget.recording import storage
 from gpuwidget.units import GIB
@@ -141,6 +141,13 @@ def test_a_fresh_journal_that_has_its_end_is_not_running(interrupted, tmp_path):
     assert (gw.runs(tmp_path)["state"][0], list_folder(tmp_path)[0]["state"]) == (state, state)
 
 
+def test_a_data_set_in_the_folder_is_no_run_and_by_may_be_given_by_position(tmp_path):
+    saved(tmp_path, a=timed("a", 10, info={"user": "me"}), b=timed("b", 20, info={"user": "me"}))
+    pd.DataFrame({"x": [1]}).to_parquet(tmp_path / "data.parquet")
+    assert gw.runs(tmp_path, "user")["runs"].to_dict() == {"me": 2}
+    assert "data.parquet" not in " ".join(gw.compare(tmp_path).warnings)
+
+
 def test_logs_come_by_glob_or_list(tmp_path):
     (tmp_path / "gpu.csv").write_text(LOG)
     assert gw.runs(tmp_path).empty
@@ -198,9 +205,11 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(tmp_path, monkeypatch):
     assert gw.runs(folder)["state"].tolist() == ["finished"]
 
 
-def test_the_quick_list_reads_no_samples_and_no_subfolders(tmp_path, monkeypatch):
+def test_the_quick_list_reads_no_samples_and_looks_one_level_down(tmp_path, monkeypatch):
     saved(tmp_path, old=timed("a", 10, "3g.20gb", info={"failure": "ValueError"}))
-    saved(tmp_path / "deep", run=timed("b", 10))
+    saved(tmp_path / "sub", run=timed("b", 10))
+    saved(tmp_path / "sub" / "deep", run=timed("c", 10))
+    os.utime(tmp_path / "sub" / "run.parquet", (2000, 2000))
     pd.DataFrame({"x": [1]}).to_parquet(tmp_path / "data.parquet")
     os.utime(tmp_path / "old.parquet", (1000, 1000))
     journal(tmp_path / "new.parquet.journal", 0)
@@ -208,7 +217,8 @@ def test_the_quick_list_reads_no_samples_and_no_subfolders(tmp_path, monkeypatch
     monkeypatch.setattr(
         storage, "_batches", lambda file, wanted, **more: read.extend(wanted) or batches(file, wanted, **more)
     )
-    new, old = list_folder(tmp_path)
+    new, below, old = list_folder(tmp_path)
+    assert below["name"] == "sub/run.parquet"
     assert (new["label"], new["state"], new["duration"]) == ("live", "running", None)
     assert old == {
         "name": "old.parquet",
@@ -219,5 +229,5 @@ def test_the_quick_list_reads_no_samples_and_no_subfolders(tmp_path, monkeypatch
         "state": "failed",
         "reason": "ended with ValueError",
     }
-    assert read == ["processes"]
+    assert read == ["processes"] * 2
     assert list_folder(tmp_path / "lost") == []

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuwidget.cli import frontend
+from gpuwidget.cli.doctor import front_end
 from tests.helpers import cli
 from tests.standin import driver as nvml
 from tests.standin.driver import A100
@@ -118,9 +118,9 @@ def test_extensions_are_compared_with_the_kernels(tmp_path, monkeypatch):
     )
     install(server, {"@jupyter-widgets/jupyterlab-manager": "5.1.0", "anywidget": "0.9.2", "bqplot": "0.6.0"})
     monkeypatch.setattr(sys, "prefix", str(kernel))
-    monkeypatch.setattr(frontend, "_find_server", lambda: ("a server", server, {}))
-    monkeypatch.setattr(frontend, "_data_folders", lambda prefix, _: [prefix / "share/jupyter"])
-    checked = frontend.check_front_end()
+    monkeypatch.setattr(front_end, "_find_server", lambda: ("a server", server, {}))
+    monkeypatch.setattr(front_end, "_data_folders", lambda prefix, _: [prefix / "share/jupyter"])
+    checked = front_end.check_front_end()
     problems = [extension.problem for extension in checked.extensions]
     assert problems == [None, "the kernel expects 0.11.0", None, "missing", "missing"]
     assert "For the sidebar, install gpuwidget" in checked.remedy

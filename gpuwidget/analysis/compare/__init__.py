@@ -13,9 +13,9 @@ from gpuwidget.analysis.compare.inputs import gather
 from gpuwidget.analysis.compare.prices import Prices, prices
 from gpuwidget.analysis.compare.table import choices, comparison_table, counted, latencies
 from gpuwidget.analysis.compare.verdict import Lead, lead
-from gpuwidget.analysis.folders import natural
 from gpuwidget.analysis.forecast import forecast_from_runs
 from gpuwidget.analysis.plain_frame import PlainFrame
+from gpuwidget.analysis.runs.search import natural
 from gpuwidget.errors import Error
 from gpuwidget.recording.model import Recording, SpanChoice
 

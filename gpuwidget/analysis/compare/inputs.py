@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from gpuwidget.analysis.folders import matches, recordings_in
 from gpuwidget.analysis.naming import listed
 from gpuwidget.analysis.run_facts import state
+from gpuwidget.analysis.runs.search import matches, recordings_in
 from gpuwidget.errors import Error
 from gpuwidget.loading import load
 from gpuwidget.progress import with_progress

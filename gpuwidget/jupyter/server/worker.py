@@ -18,7 +18,7 @@ from gpuwidget.text import to_json
 
 
 def _list_folder(folder: str) -> object:
-    from gpuwidget.analysis.listing import list_folder
+    from gpuwidget.analysis.runs.quick_list import list_folder
 
     return list_folder(Path(folder))
 

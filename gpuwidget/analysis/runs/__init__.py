@@ -7,12 +7,12 @@ from typing import Any
 
 import pandas as pd
 
-from gpuwidget.analysis.folders import matches, recordings_in
-from gpuwidget.analysis.listing import is_being_written
 from gpuwidget.analysis.naming import listed
 from gpuwidget.analysis.plain_frame import PlainFrame
-from gpuwidget.analysis.row_cache import Row, RowCache
-from gpuwidget.analysis.run_row import run_row
+from gpuwidget.analysis.runs.quick_list import is_being_written
+from gpuwidget.analysis.runs.row import run_row
+from gpuwidget.analysis.runs.row_cache import Row, RowCache
+from gpuwidget.analysis.runs.search import find_runs
 from gpuwidget.analysis.thresholds import default_thresholds
 from gpuwidget.errors import Error, cause_of
 from gpuwidget.loading import PathLike, find_journal, load
@@ -28,7 +28,7 @@ COLUMNS = (
 _NUMBERS = ("duration", "gpu_hours", "busy", "peak_memory", "speed", "saving")
 
 
-def runs(source: PathLike | Iterable[PathLike] = ".", *, by: str | None = None) -> pd.DataFrame:
+def runs(source: PathLike | Iterable[PathLike] = ".", by: str | None = None) -> pd.DataFrame:
     """A row for each run, with its main `finding`, the `advice`, and the GPU-hours that it would save (`saving`).
 
     `source` is a folder, a glob, a file, or a list of them. A folder means its recordings and journals,
@@ -36,6 +36,9 @@ def runs(source: PathLike | Iterable[PathLike] = ".", *, by: str | None = None) 
     is "unreadable", with the reason as its `finding`. Each tag is a column.
 
     `by` ("user", "account", a tag or any other column) adds the rows up instead, the largest saving first.
+
+        gw.runs("sweep").sort_values("saving", ascending=False)
+        gw.runs("/shared/gpu-jobs", by="user")
     """
     paths, site = _paths(source), current_site()
     with RowCache(repr((site.offers, site.currency, default_thresholds()))) as cache:
@@ -85,10 +88,10 @@ def _paths(source: PathLike | Iterable[PathLike]) -> list[Path]:
         if not isinstance(one, str | os.PathLike):
             raise Error(f"Give a folder, a glob or a list of paths; got {one!r:.80}.")
         path = Path(one).expanduser()
-        files = matches(one) or (recordings_in(path) if os.path.isdir(path) else [path])  # noqa: PTH112
-        if one is source and files == [path] and not (os.path.lexists(path) or find_journal(path)):
+        files = find_runs(one)
+        if one is source and files is None and not (os.path.lexists(path) or find_journal(path)):
             raise Error(f"There is no folder or file {path}.")
-        found += files
+        found += [path] if files is None else files
     return list({path.absolute(): path for path in found}.values())
 
 

@@ -1,13 +1,13 @@
-"""A quick list of one folder's recordings, which reads no samples."""
+"""The sidebar's list of a folder's recordings, which is quick because it reads no samples."""
 
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gpuwidget.analysis.folders import recordings_in
 from gpuwidget.analysis.naming import hardware
 from gpuwidget.analysis.run_facts import state, trouble
+from gpuwidget.analysis.runs.search import recordings_in
 from gpuwidget.errors import Error
 from gpuwidget.journal.tail import state_at_both_ends
 from gpuwidget.recording import storage
@@ -17,14 +17,15 @@ from gpuwidget.sampling.liveness import LONGEST_SILENCE
 def list_folder(folder: Path) -> list[dict[str, Any]]:
     """Newest first: `name`, `label`, `hardware`, `duration`, `modified`, `state` and `reason`; None if unknown.
 
-    Subfolders are left out, and so are Parquet files that are no recordings, such as a data set's.
+    The names are relative to `folder`. It looks only one level down, since a notebook's folder may be a whole home.
     """
     entries = []
-    for path in recordings_in(folder, subfolders=False):
+    for path in recordings_in(folder, depth=1):
         with suppress(OSError):  # it was sealed or removed just now
-            if path.suffix == ".journal" or not storage.is_other_parquet(path):
-                known = {"name": path.name, "modified": path.stat().st_mtime, **_described(path)}
-                entries.append(dict.fromkeys(("label", "hardware", "duration", "reason")) | known)
+            if not path.is_dir():  # else it is a subfolder that cannot be listed
+                known = {"name": path.relative_to(folder).as_posix(), "modified": path.stat().st_mtime}
+                unknown = dict.fromkeys(("label", "hardware", "duration", "reason"))
+                entries.append(unknown | known | _described(path))
     return sorted(entries, key=lambda entry: -entry["modified"])
 
 

@@ -24,12 +24,16 @@ _SERVER_MODULES = ("jupyterlab", "notebook", "jupyterhub.singleuser", "voila")
 
 
 class Extension(NamedTuple):
+    """A lab extension as the server has it. `problem` is None if it will work with this kernel."""
+
     name: str
     version: str | None
     problem: str | None
 
 
 class FrontEnd(NamedTuple):
+    """What was found, and what to install if anything is wrong."""
+
     server: str | None
     """How the server was found; None if there is none, as under VS Code or on a compute node."""
     extensions: list[Extension]
@@ -37,6 +41,7 @@ class FrontEnd(NamedTuple):
 
 
 def check_front_end() -> FrontEnd:
+    """Compare the extensions of the Jupyter server's environment with those that this environment expects."""
     server, prefix, environment = _find_server()
     ours = [Path(sys.prefix, "share/jupyter")]
     theirs = _data_folders(prefix, environment)

@@ -5,10 +5,11 @@ from typing import Any
 
 import click
 
-from gpuwidget.cli.common import print_json, progress
-from gpuwidget.cli.plain import page, paragraphs
+from gpuwidget.cli.output import print_json
 from gpuwidget.flags import counter_options, json_option
 from gpuwidget.options import check_options
+from gpuwidget.progress import progress
+from gpuwidget.report.document import Document, ItemList, Section
 
 
 @click.command()
@@ -19,10 +20,10 @@ def doctor(as_json: bool, gpm: bool, dcgm: bool) -> None:
 
     The report names no host, user, path or UUID. Paste the --json form into a bug report.
     """
-    from gpuwidget.cli.checkup import check_up
+    from gpuwidget.cli.doctor.facts import gather_facts
 
     with progress("Checking"):
-        report = check_up(check_options(gpm=gpm, dcgm=dcgm, neighbours=True))
+        report = gather_facts(check_options(gpm=gpm, dcgm=dcgm, neighbours=True))
     if as_json:
         print_json(**report)
     else:
@@ -31,21 +32,23 @@ def doctor(as_json: bool, gpm: bool, dcgm: bool) -> None:
 
 def _text(report: dict[str, Any]) -> str:
     from gpuwidget.offers import site_lines
+    from gpuwidget.report.text import as_text
 
     devices, log = report["devices"], report["log"]
     sources = [f"{source['name']}: {source['status']}. {source['detail']}" for source in report["sources"]]
     software = ", ".join(f"{name} {version or 'missing'}" for name, version in report["software"].items())
-    return page(
-        paragraphs("Software", [software]),
-        paragraphs("Sources", sources),
-        paragraphs("Devices", [_whose(device) for device in devices] or ["None."]),
-        paragraphs("Environment", (f"{name}={value!r}" for name, value in report["environment"].items())),
-        *(paragraphs(f"Missing on {names}", lines) for names, lines in _missing(devices)),
-        paragraphs("Notes", report["notices"]),
-        paragraphs("The site's offers", site_lines(report["site"])),
-        paragraphs("Notebook front end", _front_end(report["front_end"])),
-        paragraphs("Errors of gpuwidget's own processes", [f"{log['path']} ({log['bytes']} bytes)"]),
-    )
+    sections = [
+        ("Software", [software]),
+        ("Sources", sources),
+        ("Devices", [_whose(device) for device in devices] or ["None."]),
+        ("Environment", [f"{name}={value!r}" for name, value in report["environment"].items()]),
+        *((f"Missing on {names}", lines) for names, lines in _missing(devices)),
+        ("Notes", report["notices"]),
+        ("The site's offers", site_lines(report["site"])),
+        ("Notebook front end", _front_end(report["front_end"])),
+        ("Errors of gpuwidget's own processes", [f"{log['path']} ({log['bytes']} bytes)"]),
+    ]
+    return as_text(Document("", [Section(title, [ItemList(list(lines))]) for title, lines in sections]))
 
 
 def _whose(device: dict[str, Any]) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 from gpuwidget import __version__
 from gpuwidget.analysis.thresholds import default_thresholds
 from gpuwidget.cache import log_path
-from gpuwidget.cli.frontend import check_front_end
+from gpuwidget.cli.doctor.front_end import check_front_end
 from gpuwidget.cli.survey import Survey, ordinals, program_name, title
 from gpuwidget.devices import Note
 from gpuwidget.journal.state import DeviceState
@@ -24,7 +24,7 @@ from gpuwidget.sources.reasons import ASK_AN_ADMINISTRATOR, NOT_REPORTED
 
 _SOURCES = {"nvml": "nvidia", "amd": "amd", "intel": "intel"}
 _PACKAGES = ("nvidia-ml-py", "ipywidgets", "anywidget", "bqplot")
-_MASKS = (
+_DEVICE_VARIABLES = (
     "CUDA_VISIBLE_DEVICES",
     "CUDA_DEVICE_ORDER",
     "ROCR_VISIBLE_DEVICES",
@@ -32,7 +32,7 @@ _MASKS = (
     "ZE_AFFINITY_MASK",
     "ZE_FLAT_DEVICE_HIERARCHY",
 )
-# By code, for the reasons that do not end in a remedy of their own.
+# What to do about a missing metric, by the code of its reason, where the source gives no remedy itself.
 _REMEDIES = {
     "gpm_off": "Leave out --no-gpm.",
     "no_permission": "Ask your site for access; a container may need NVIDIA_MIG_MONITOR_DEVICES=all.",
@@ -50,14 +50,14 @@ _REMEDIES = {
 _NO_REMEDY = "There is none on this hardware and driver."
 
 
-def check_up(options: Options) -> dict[str, Any]:
-    """The report, as plain data that JSON can hold."""
+def gather_facts(options: Options) -> dict[str, Any]:
+    """Read the devices once and look at the installation. The result is plain data that JSON can hold."""
     survey = Survey(options)
     front_end = check_front_end()
     explained = {*_SOURCES, "dcgm"}
     report = {
         "software": _software(),
-        "environment": {name: os.environ[name] for name in _MASKS if name in os.environ},
+        "environment": {name: os.environ[name] for name in _DEVICE_VARIABLES if name in os.environ},
         "in_slurm_job": "SLURM_JOB_ID" in os.environ,
         "sources": [*(_source(name, survey) for name in _SOURCES), _dcgm(options, survey)],
         "devices": [_device(state, survey) for state in survey.devices],
@@ -75,7 +75,7 @@ def check_up(options: Options) -> dict[str, Any]:
 
 
 def _log() -> dict[str, Any]:
-    """Its place is given as a shell would take it, which names no user."""
+    """The log of our child processes. Its path starts with ~ or a variable, so that it names no user."""
     folder = "$XDG_CACHE_HOME" if os.environ.get("XDG_CACHE_HOME") else "~/.cache"
     path = log_path()
     return {"path": f"{folder}/gpuwidget/{path.name}", "bytes": path.stat().st_size if path.exists() else 0}
@@ -164,7 +164,7 @@ def _cause_and_remedy(note: Note | None) -> tuple[str, str]:
 
 
 def _anonymous(value: Any, hosts: Iterable[str]) -> Any:
-    """Masks, and what other programs said, can hold UUIDs, paths and host names."""
+    """`value` without the UUIDs, paths and host names that variables and other programs' messages can hold."""
     if isinstance(value, dict):
         return {key: _anonymous(entry, hosts) for key, entry in value.items()}
     if isinstance(value, list):
@@ -173,7 +173,8 @@ def _anonymous(value: Any, hosts: Iterable[str]) -> Any:
         return value
     value = re.sub(r"\b(GPU|MIG)-(?!GPU-)[0-9a-fA-F][0-9a-fA-F-]*", r"\1-…", value)
     value = re.sub(r"(?<![\w…/])/[\w.@/-]+", "<path>", value)
-    if " " in value:  # a sentence: a host may well be called "gpu" or "intel", as kinds and vendors are
+    # A single word is left alone: it is a kind or a vendor, even if a host is also called "gpu" or "intel".
+    if " " in value:
         for host in hosts:
             value = re.sub(rf"(?<![\w-]){re.escape(host)}(?![\w-])", "<host>", value)
     return value
