@@ -18,6 +18,7 @@ from benchmarks.browser import job_of, lab
 from gpuwidget.devices import Device
 from gpuwidget.journal import protocol
 from tests.browser.jupyter import Notebook, Server
+from tests.sampling.processes import family
 from tests.server.client import SocketPage
 
 NODES = 128
@@ -48,14 +49,14 @@ def time_clicks(page: Page) -> str:
 def separate_cores(samplers: list[psutil.Process]) -> None:
     """Real nodes do not share the browser's cores. The kernel, server and supervisor still do."""
     theirs, *ours = os.sched_getaffinity(0)
-    for process in psutil.Process().children(recursive=True):
+    for process in family(os.getpid())[1:]:
         with suppress(psutil.NoSuchProcess, ProcessLookupError):
             for thread in process.threads():
                 os.sched_setaffinity(thread.id, [theirs] if process in samplers else ours)
 
 
 def running(server: Server, module: str) -> psutil.Process:
-    return next(one for one in rig.family(server.process.pid) if module in " ".join(one.cmdline()))
+    return next(one for one in family(server.process.pid) if module in " ".join(one.cmdline()))
 
 
 def live_job() -> None:

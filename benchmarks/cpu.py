@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 import gpuwidget as gw
 from benchmarks import rig
+from tests.sampling.processes import family
 from tests.standin.driver import MEASURED_DELAYS
 
 WARM_UP = 10
@@ -52,7 +53,7 @@ def side_by_side() -> None:
         for process in running:
             stack.callback(process.kill)
         time.sleep(WARM_UP)
-        floors, peers, ours, without_stacks = (rig.family(process.pid) for process in running)
+        floors, peers, ours, without_stacks = (family(process.pid) for process in running)
         floor, peer, bare, program, supervisor, sampler = rig.cpu_percent(
             floors, peers, without_stacks[1:], *([one] for one in ours), seconds=SECONDS
         )

@@ -4,10 +4,9 @@ import os
 import time
 from unittest import mock
 
-import psutil
-
 import gpuwidget as gw
 from benchmarks import rig
+from tests.sampling.processes import family
 
 SPEED = 300
 
@@ -32,10 +31,10 @@ def main() -> None:
         rig.driver.system.set(fast_clock=1)
     (rig.folder / "clock").mkdir()
     (rig.folder / "clock/sitecustomize.py").write_text(FAST_CLOCK)
-    before = set(psutil.Process().children(recursive=True))
+    before = set(family(os.getpid())[1:])
     with mock.patch.dict(os.environ, PYTHONPATH=str(rig.folder / "clock")):
         recorder = gw.record(rig.new_path())
-    children = set(psutil.Process().children(recursive=True)) - before
+    children = set(family(os.getpid())[1:]) - before
     sizes = []
     for _ in range(24):
         time.sleep(3600 / SPEED)

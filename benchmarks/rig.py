@@ -69,11 +69,6 @@ def new_path() -> Path:
     return folder / f"run-{next(_names)}.parquet"
 
 
-def family(pid: int) -> list[psutil.Process]:
-    root = psutil.Process(pid)
-    return [root, *root.children(recursive=True)]
-
-
 def cpu_percent(*groups: Sequence[psutil.Process], seconds: float) -> list[float]:
     """Percent of one core for each group, over the same seconds, from the scheduler's nanosecond counters."""
 

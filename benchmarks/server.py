@@ -15,6 +15,7 @@ from playwright.sync_api import expect
 from benchmarks import rig, storage
 from benchmarks.browser import lab
 from tests.browser.jupyter import Notebook, Server
+from tests.sampling.processes import family
 from tests.server.client import SocketPage
 
 SECONDS = 20
@@ -34,9 +35,9 @@ def latency(server: Server) -> str:
 
 def report(state: str, server: Server) -> None:
     time.sleep(10)
-    family = rig.family(server.process.pid)
-    (cpu,) = rig.cpu_percent(family, seconds=SECONDS)
-    size = sum(process.memory_info().rss for process in family) / 1e6
+    members = family(server.process.pid)
+    (cpu,) = rig.cpu_percent(members, seconds=SECONDS)
+    size = sum(process.memory_info().rss for process in members) / 1e6
     print(
         f"  {state}: {cpu:.2f} % of a core and {size:.0f} MB, kernel included; {latency(server)}", flush=True
     )

@@ -7,9 +7,9 @@ from typing import Any
 
 from gpuwidget.analysis.compare import ComparedRuns, compare_runs
 from gpuwidget.errors import Error
+from gpuwidget.recording.files import write_report
 from gpuwidget.recording.model import SpanChoice
 from gpuwidget.report.comparison import comparison_page, comparison_text
-from gpuwidget.report.export import write_report
 
 
 class Comparison(ComparedRuns):

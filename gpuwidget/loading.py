@@ -87,11 +87,7 @@ def find_journal(path: Path) -> Path | None:
     """The journal that `path` is, or that stands in for it until it is sealed."""
     if not path.exists():
         return files.journal_path(path) if files.journal_path(path).is_file() else None
-    return (
-        path
-        if path.is_file() and (path.suffix == ".journal" or _starts(path, journal_reader.MAGIC))
-        else None
-    )
+    return path if path.is_file() and (path.suffix == ".journal" or files.is_journal(path)) else None
 
 
 def _load_own(path: Path) -> Recording | None:

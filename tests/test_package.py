@@ -12,6 +12,7 @@ import gpuwidget as gw
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
+    "system",
     "journal",
     "sources",
     "sampling",

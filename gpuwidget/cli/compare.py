@@ -79,8 +79,9 @@ def compare(
 
     from gpuwidget.analysis.compare import compare_runs
     from gpuwidget.analysis.compare.inputs import Given
+    from gpuwidget.recording.files import write_report
     from gpuwidget.report.comparison import comparison_text
-    from gpuwidget.report.export import comparison_json, write_report
+    from gpuwidget.report.export import comparison_json
 
     spans = values.pop("span")
     runs = [Given(file, {name: each[at] for name, each in values.items()}) for at, file in enumerate(files)]

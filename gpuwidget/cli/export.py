@@ -59,7 +59,7 @@ def export(
     protect(files, output)
     with progress("Reading"):
         from gpuwidget.loading import load
-        from gpuwidget.report.export import write_report
+        from gpuwidget.recording.files import write_report
 
         recording = load(files, **hints).during(span).masked()
     if output == _STDOUT:

@@ -4,24 +4,25 @@ import errno
 import os
 import shutil
 import signal
-import subprocess
+import sys
+import threading
 import time
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from gpuwidget.errors import cause_of, shortage, tell
+from gpuwidget.errors import Error, cause_of, shortage, tell
 from gpuwidget.flags import parse_tags, recording_options, sampling_options
 from gpuwidget.options import check_options
 from gpuwidget.progress import progress
-from gpuwidget.threads import one_blas_thread
+from gpuwidget.threads import one_blas_thread, start_thread
 
 if TYPE_CHECKING:
     from gpuwidget.recording.recorder import Recorder
-
-_PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -44,116 +45,128 @@ def record(
 ) -> None:
     """Record GPUs while COMMAND runs, for --duration, or until Ctrl-C.
 
-    COMMAND keeps its streams, signals and exit status. A summary goes to stderr.
+    COMMAND always runs, and keeps its streams, signals and exit status. A summary goes to stderr.
 
     \b
       gpuwidget record -o run.parquet -- python train.py
       gpuwidget record -o idle.parquet --duration 60
       gpuwidget record -o job.parquet --job current -- srun python train.py
     """
-    pairs = parse_tags(tags)
-    if command and not shutil.which(command[0]):  # before a mistyped command displaces an earlier recording
-        exists = "/" in command[0] and Path(command[0]).exists()
-        raise SystemExit(_cannot_run(command, errno.EACCES if exists else errno.ENOENT))
-    try:
-        from gpuwidget.recording.recorder import Recorder
+    start = partial(
+        _start_recorder,
+        options=check_options(**options),
+        label=Path(output).stem if label is None else label,
+        tags=parse_tags(tags),
+        text=text,
+        stacks=stacks,
+        command=command,
+    )
+    if command:
+        _record_command(command, start, Path(output), duration)
+    _record_until_stopped(start(Path(output)), duration)
 
-        recorder = Recorder(
-            output,
-            check_options(**options),
-            label=label,
-            tags=pairs,
-            text=text,
-            stacks=stacks,
-            command=command,
-        )
-    except Exception as error:
-        if not (command and shortage(error)):
+
+def _start_recorder(path: Path, **settings: Any) -> "Recorder":
+    from gpuwidget.recording import files
+    from gpuwidget.recording.recorder import Recorder
+
+    path = files.target(path)
+    with files.writing(path), suppress(FileExistsError):  # the recorder says better what is in the way
+        path.parent.mkdir(parents=True, exist_ok=True)
+    return Recorder(path, **settings)
+
+
+def _record_until_stopped(recorder: "Recorder", duration: float | None) -> None:
+    received: set[int] = set()
+    warnings = {signal.SIGUSR1, signal.SIGUSR2}  # Slurm sends these ahead of a job's time limit
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, *warnings):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as it is under nohup
+            signal.signal(number, lambda number, _: received.add(number))
+    deadline = time.monotonic() + (duration or float("inf"))
+    while received <= warnings and recorder.running and time.monotonic() < deadline:
+        time.sleep(max(0.0, min(0.2, deadline - time.monotonic())))
+    _finish(recorder, interrupted=_terminated(received))
+
+
+def _record_command(
+    words: tuple[str, ...], start: Callable[..., "Recorder"], path: Path, duration: float | None
+) -> NoReturn:
+    from gpuwidget.cli.wrapped_command import WrappedCommand, end_by_signal
+
+    if not shutil.which(words[0]):  # found out before a mistyped command displaces an earlier recording
+        _cannot_run(words, errno.EACCES if "/" in words[0] and Path(words[0]).exists() else errno.ENOENT)
+    try:
+        recorder = _start_somewhere(start, path)
+        try:
+            command = WrappedCommand(words)
+        except OSError as error:
+            _finish(recorder, interrupted=True)
+            if not shortage(error):
+                _cannot_run(words, error.errno or errno.ENOEXEC)
             raise
-        tell(f"Cannot start recording: {shortage(error)}. The command runs all the same.")
-        raise SystemExit(_become(command)) from error
-    signals = _Signals()
-    if not command:
-        deadline = time.monotonic() + (duration or float("inf"))
-        while not signals.stop_asked and recorder.running and time.monotonic() < deadline:
-            time.sleep(max(0.0, min(0.2, deadline - time.monotonic())))
-        _finish(recorder, interrupted=signals.terminated)
-        return
-    raise SystemExit(_run(command, duration, signals, recorder))
+    except KeyboardInterrupt:
+        end_by_signal(signal.SIGINT)
+    except Exception as error:
+        _run_unrecorded(words, error)
+
+    finished = threading.Event()
+    finishing = threading.Lock()
+
+    def finish_once(**facts: Any) -> None:
+        with finishing:
+            if not finished.is_set():
+                finished.set()
+                _finish(recorder, **facts)
+
+    def finish_after(seconds: float) -> None:
+        if not finished.wait(seconds):
+            finish_once(interrupted=False)
+
+    if duration:
+        with suppress(RuntimeError):  # without a thread to spare, the recording lasts as long as the command
+            start_thread(finish_after, duration)
+    code = command.wait()
+    status = 128 - code if code < 0 else code
+    finish_once(interrupted=_terminated(command.received) or status == 128 + signal.SIGKILL, status=status)
+    command.end_alike(code)
 
 
-def _become(command: tuple[str, ...]) -> int:
-    """Replace this process with the command, which then needs no further one."""
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
+def _start_somewhere(start: Callable[..., "Recorder"], path: Path) -> "Recorder":
+    """Record to `path` if that can be done, and otherwise to the cache."""
+    from gpuwidget.recording import files
+
     try:
-        os.execvp(command[0], command)
-    except OSError as error:
-        return _cannot_run(command, error.errno or errno.ENOEXEC)
+        return start(path)
+    except files.PathError as error:
+        try:
+            recorder = start(files.spare_path(path))
+        except files.PathError as second:
+            raise Error(f"{error.trouble} {second.trouble}") from second
+        tell(f"{error.trouble} Recording to {recorder.path} instead.")
+        return recorder
 
 
-class _Signals:
-    """Passes signals on to the command, and lets us outlive it to seal the file."""
+def _run_unrecorded(words: tuple[str, ...], error: Exception) -> NoReturn:
+    from gpuwidget.cli.wrapped_command import become
 
-    def __init__(self) -> None:
-        self.received: list[int] = []
-        self._child: subprocess.Popen[bytes] | None = None
-        for name in _PASSED_ON:
-            number = signal.Signals[name]
-            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, which the command must inherit
-                signal.signal(number, self._receive)
-
-    @property
-    def terminated(self) -> bool:
-        return signal.SIGTERM in self.received or signal.SIGHUP in self.received
-
-    @property
-    def stop_asked(self) -> bool:
-        return bool(set(self.received) - {signal.SIGUSR1, signal.SIGUSR2})
-
-    def _receive(self, number: int, frame: object) -> None:
-        self.received.append(number)
-        from_keyboard = number in (signal.SIGINT, signal.SIGQUIT) and _in_foreground()
-        if self._child and not from_keyboard:  # the terminal has signalled the command itself
-            self._child.send_signal(number)
-
-    def pass_to(self, child: "subprocess.Popen[bytes]") -> None:
-        early, self._child = self.received.copy(), child
-        for number in early:
-            child.send_signal(number)
-
-
-def _in_foreground() -> bool:
-    with suppress(OSError), open("/dev/tty", "rb") as terminal:  # noqa: PTH123
-        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return False
-
-
-def _run(command: tuple[str, ...], duration: float | None, signals: _Signals, recorder: "Recorder") -> int:
+    cause = error if isinstance(error, Error) else f"Cannot start recording: {cause_of(error)}."
+    tell(f"{cause} The command runs all the same, unrecorded.")
     try:
-        child = subprocess.Popen(command, close_fds=False)
-    except OSError as error:
-        _finish(recorder, interrupted=True)
-        if shortage(error):
-            tell(f"Cannot record beside {command[0]}: {shortage(error)}. The command runs all the same.")
-            return _become(command)
-        return _cannot_run(command, error.errno or errno.ENOEXEC)
-    signals.pass_to(child)
-    with suppress(subprocess.TimeoutExpired):
-        child.wait(duration)
-    killed = child.returncode in (-signal.SIGKILL, 128 + signal.SIGKILL)
-    status = None if child.returncode is None else _status(child.returncode)
-    _finish(recorder, interrupted=signals.terminated or killed, status=status)
-    return _status(child.wait())
+        become(words)
+    except OSError as failure:
+        _cannot_run(words, failure.errno or errno.ENOEXEC)
 
 
-def _status(code: int) -> int:
-    return 128 - code if code < 0 else code
+def _cannot_run(words: tuple[str, ...], code: int) -> NoReturn:
+    """End with the status that a shell would give."""
+    tell(f"Cannot run {words[0]}: {os.strerror(code)}.")
+    sys.exit(127 if code == errno.ENOENT else 126)
 
 
-def _cannot_run(command: tuple[str, ...], code: int) -> int:
-    tell(f"Cannot run {command[0]}: {os.strerror(code)}.")
-    return 127 if code == errno.ENOENT else 126
+def _terminated(received: Collection[int]) -> bool:
+    """Whether the job was told to end. Under nohup, SIGHUP does not say so."""
+    ending = {signal.SIGTERM, signal.SIGHUP}.intersection(received)
+    return any(signal.getsignal(number) != signal.SIG_IGN for number in ending)
 
 
 def _finish(recorder: "Recorder", *, interrupted: bool, status: int | None = None) -> None:

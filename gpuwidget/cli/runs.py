@@ -27,8 +27,9 @@ def runs(sources: tuple[str, ...], by: str | None, output: str | None, as_json: 
     kind = format_of(output, ("csv", "json")) if output else ""
 
     from gpuwidget.analysis import runs as listing
+    from gpuwidget.recording.files import write_report
     from gpuwidget.recording.schema import records
-    from gpuwidget.report.export import csv_chunks, write_report
+    from gpuwidget.report.export import csv_chunks
     from gpuwidget.report.runs import runs_document, waste_document
     from gpuwidget.report.text import as_text
 

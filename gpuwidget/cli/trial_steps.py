@@ -17,8 +17,7 @@ from gpuwidget.errors import Error, tell
 from gpuwidget.offers import Site
 from gpuwidget.options import check_options
 from gpuwidget.progress import progress
-from gpuwidget.recording.files import writing
-from gpuwidget.report.export import write_report
+from gpuwidget.recording.files import write_report, writing
 from gpuwidget.report.text import WIDTH
 from gpuwidget.trial import candidates, plan, sbatch
 from gpuwidget.trial.announcement import announcement

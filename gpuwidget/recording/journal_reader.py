@@ -19,8 +19,7 @@ from gpuwidget.recording.journal_rows import Rows
 from gpuwidget.recording.metric_notes import Gaps, complete_notes
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.outline import Outline
-
-MAGIC = b'e,0.0000,,1/1,{"event":"journal"'
+from gpuwidget.threads import signals_blocked
 
 
 def check_header(event: protocol.Event, name: str) -> list[str]:
@@ -39,12 +38,13 @@ def parse_rows(lines: Sequence[bytes], subject: str, columns: Sequence[str]) -> 
     if not lines:  # pyarrow would raise, which on Python 3.10 has it search the whole heap
         return pa.schema(types).empty_table().drop_columns("kind")
     try:
-        table = pyarrow.csv.read_csv(
-            io.BytesIO(b"\n".join([*filter(bytes.isascii, lines), b""])),
-            pyarrow.csv.ReadOptions(column_names=list(types), use_threads=False),
-            pyarrow.csv.ParseOptions(quote_char=False, invalid_row_handler=lambda row: "skip"),
-            pyarrow.csv.ConvertOptions(column_types=types),
-        )
+        with signals_blocked():  # pyarrow starts lasting threads, even when told to use none
+            table = pyarrow.csv.read_csv(
+                io.BytesIO(b"\n".join([*filter(bytes.isascii, lines), b""])),
+                pyarrow.csv.ReadOptions(column_names=list(types), use_threads=False),
+                pyarrow.csv.ParseOptions(quote_char=False, invalid_row_handler=lambda row: "skip"),
+                pyarrow.csv.ConvertOptions(column_types=types),
+            )
     except pa.ArrowInvalid:
         halves = (lines[: len(lines) // 2], lines[len(lines) // 2 :]) if len(lines) > 1 else ([],)
         return pa.concat_tables(parse_rows(half, subject, columns) for half in halves)

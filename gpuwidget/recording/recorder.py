@@ -6,6 +6,7 @@ import getpass
 import os
 import socket
 import sys
+import tempfile
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
@@ -25,6 +26,7 @@ from gpuwidget.recording import files
 from gpuwidget.sampling.poller import Latest, Poller, latest_of
 from gpuwidget.sampling.session import Session
 from gpuwidget.text import storable, valid_text
+from gpuwidget.threads import signals_blocked
 
 if TYPE_CHECKING:
     from gpuwidget.recording.model import Recording
@@ -127,7 +129,8 @@ class Recorder(Poller):
             state = self._session.wait_until_settled(self._journal.fileno())
             self._check_start(state, tolerant=bool(command) and not needs_gpu and _of_our_job(options))
             with files.writing(self.path):
-                files.move_aside(self.path, with_journal=False)
+                if files.is_recording(self.path):
+                    files.move_aside(self.path, with_journal=False)
             undo.pop_all()
         participation.join(self._session, text=text, stacks=stacks, wrapper=command is not None)
         _running.append(self)
@@ -146,7 +149,7 @@ class Recorder(Poller):
 
     def _check_start(self, state: JournalState, *, tolerant: bool) -> None:
         if self._session.unwritable:
-            raise Error(f"Cannot write {self.path}: {self._session.unwritable}. Choose another path.")
+            raise files.PathError(f"Cannot write {self.path}: {self._session.unwritable}.")
         reasons = " ".join(state.notices())
         if not state.devices or state.unmatched():
             message = f"Nothing to record. {reasons or 'The sampler did not start in time.'}"
@@ -183,7 +186,8 @@ class Recorder(Poller):
             self._sealing if self._session.owned else nullcontext(),
             naming_shortage(f"Cannot read {self.path}"),
         ):
-            from gpuwidget.recording.journal_reader import read_journal
+            with signals_blocked():  # as in `_seal`
+                from gpuwidget.recording.journal_reader import read_journal
 
             if self._sealed:
                 return self._sealed
@@ -219,22 +223,48 @@ class Recorder(Poller):
 
     def _seal(self) -> None:
         """The journal goes only when the sealed file has been read back."""
-        path = self._final_path()
+        journal = self._own_journal()
+        path = journal.with_suffix("") if journal else self.path
         try:
-            from gpuwidget.recording.storage import seal
+            # The libraries start threads as they load, and those must not take the program's signals either.
+            with signals_blocked():
+                from gpuwidget.recording.storage import seal
 
-            self._sealed = seal(files.chunks(self._journal.fileno()), path)
+            try:
+                self._sealed = seal(files.chunks(self._journal.fileno()), path)
+            except files.PathError as error:
+                if journal and not files.is_other_file(path, files.is_recording):
+                    raise  # `load` finds the journal by that path
+                path = files.spare_path(path)
+                self._sealed = seal(files.chunks(self._journal.fileno()), path)
+                tell(f"{error.trouble} The recording is saved as {path} instead.")
         except Exception as error:
-            if not self._session.unwritable:  # else the user has been told
-                cause = error if isinstance(error, Error) else f"Cannot write {path}: {cause_of(error)}."
-                tell(f"{cause} The journal is kept as {files.journal_path(path).name}.")
+            cause = error if isinstance(error, Error) else f"Cannot write {path}: {cause_of(error)}."
+            if not journal:
+                tell(f"{cause} {self._rescue_journal()}")
+            elif not self._session.unwritable:  # else the user has been told
+                tell(f"{cause} The journal is kept as {journal.name}.")
             weakref.finalize(self, self._journal.close)  # `recording` goes on reading it
         else:
-            self.path = path
             self._remove_journal()
+            self.path = path
         self.stopped = True
         _running.remove(self)
         atexit.unregister(self._stop_at_exit)
+
+    def _rescue_journal(self) -> str:
+        """A journal that was deleted lasts only while we hold it open. Returns a sentence on where it is now."""
+        for folder in (lambda: files.spare_path(self.path).parent, tempfile.gettempdir):
+            with (
+                suppress(OSError, Error),
+                tempfile.NamedTemporaryFile(
+                    dir=folder(), prefix="gpuwidget-", suffix=".parquet.journal", delete=False
+                ) as copy,
+            ):
+                copy.writelines(files.chunks(self._journal.fileno()))
+                copy.flush()
+                return f"The journal is kept as {copy.name}."
+        return "The journal was deleted, and there is no room for a copy, so the run is not saved."
 
     def _own_journal(self) -> Path | None:
         """A later recorder to the same path moves our journal aside, so find it by identity."""
@@ -245,10 +275,6 @@ class Recorder(Poller):
                     if os.path.samestat(mine, candidate.stat()):
                         return candidate
         return None
-
-    def _final_path(self) -> Path:
-        journal = self._own_journal()
-        return journal.with_suffix("") if journal else self.path
 
     def _remove_journal(self) -> None:
         journal = self._own_journal()

@@ -18,6 +18,7 @@ from gpuwidget.recording.journal_reader import JournalReader
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.tables import BATCH_ROWS, LAYOUTS, Batch
 from gpuwidget.text import from_json, storable, to_json
+from gpuwidget.threads import signals_blocked
 
 FORMAT_VERSION = 2
 MAGIC = b"PAR1"
@@ -83,18 +84,15 @@ def _storing(
 ) -> Iterator[Path]:
     """The file appears whole and readable or not at all. It gets its name when the `with` block ends."""
     destination = files.parquet_target(path)
-    with files.writing(destination), files.partial_file(destination) as partial:
-        with partial.open("xb") as file:
-            written = _write(batches, facts, file)
-            file.flush()
-            os.fsync(file.fileno())  # the journal is removed next
+    with files.replacing(destination) as (file, partial):
+        written = _write(batches, facts, file)
+        file.flush()
+        os.fsync(file.fileno())  # the journal is removed next
         try:
             _read_back(partial, written)
         except (*_DAMAGE, Error) as error:
             raise Error(f"Cannot write {destination}: it did not read back ({cause_of(error)}).") from error
         yield partial
-        files.move_aside(destination, with_journal=False)
-        partial.replace(destination)
 
 
 def _write(batches: Iterable[Batch], facts: Callable[[], dict[str, Any]], file: BinaryIO) -> Counter[str]:
@@ -156,13 +154,6 @@ def _read(file: pq.ParquetFile, path: Path, wanted: Iterable[str]) -> Recording:
         facts = _facts(file, path)
         frames = tables.frames_of(_batches(file, wanted, use_threads=file.metadata.num_rows > MANY_ROWS))
         return replace(tables.assemble(frames, facts), path=path)
-
-
-def is_recording(path: str | os.PathLike[str]) -> bool:
-    """Whether this is a sealed recording, of any version, going by its footer alone."""
-    with suppress(*_DAMAGE):
-        return _KEY in (_open(Path(path)).metadata.metadata or {})
-    return False
 
 
 def is_other_parquet(path: Path) -> bool:
@@ -250,7 +241,8 @@ def _batches(file: pq.ParquetFile, wanted: Iterable[str], *, use_threads: bool) 
     for table in wanted:
         names = {stored: name for name, stored in _STORED_AS[table].items() if stored in present}
         for group in _groups(file, table):
-            rows = file.read_row_group(group, columns=[*names, "row"], use_threads=use_threads)
+            with signals_blocked():  # pyarrow's threads outlast the reading
+                rows = file.read_row_group(group, columns=[*names, "row"], use_threads=use_threads)
             of_kind = pc.equal(rows["row"], _KINDS[table])
             if not pc.all(of_kind).as_py():
                 rows = rows.filter(of_kind)

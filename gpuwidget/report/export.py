@@ -1,8 +1,7 @@
 """Recordings and comparisons as JSON and CSV, for scripts and spreadsheets, and the writing of a report's file."""
 
 import json
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -18,7 +17,6 @@ from gpuwidget.analysis.speed import joules_per_unit, speeds
 from gpuwidget.analysis.thresholds import Thresholds
 from gpuwidget.analysis.timings import timings
 from gpuwidget.errors import Error
-from gpuwidget.recording import files
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.schema import records
 from gpuwidget.report.summary import notes
@@ -117,12 +115,3 @@ def json_chunks(opening: str, tables: dict[str, pd.DataFrame]) -> Iterator[str]:
             yield ("," if start else "") + rows[1:-1]
         yield "]"
     yield "\n}\n"
-
-
-def write_report(chunks: Iterable[str], path: str | os.PathLike[str]) -> None:
-    """Write text to a new file. One that is already there is moved aside."""
-    destination = files.target(path)
-    with files.writing(destination):
-        files.move_aside(destination, with_journal=False)
-        with destination.open("w", encoding="utf-8", newline="") as file:
-            file.writelines(chunks)

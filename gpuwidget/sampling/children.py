@@ -8,9 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpuwidget.journal.protocol import node_name
+from gpuwidget.system.processes import MONITOR_MARK
 
-MONITOR_MARK = "GPUWIDGET_MONITOR"
-"""Set in the environment of our own processes, so that they are not counted as the user's work."""
 CHANNELS = "GPUWIDGET_CHANNELS"
 """Names the running recordings to the processes that the user's program starts."""
 NOT_IMPORTABLE = 97

@@ -17,7 +17,6 @@ from typing import Any
 from gpuwidget.devices import matches
 from gpuwidget.journal import protocol
 from gpuwidget.options import Options
-from gpuwidget.sampling.children import MONITOR_MARK
 from gpuwidget.sampling.edges import Edge, before_the_edge
 from gpuwidget.sampling.reading_encoder import ReadingEncoder
 from gpuwidget.sampling.schedule import COUNTER_PERIOD, FIRST_LOOK, SHORTEST_SAMPLE, Schedule
@@ -27,6 +26,7 @@ from gpuwidget.sources.base import AvoidedError, Context, Every, Reading, Source
 from gpuwidget.sources.host import HostUse, ProcessTree, UserProcesses
 from gpuwidget.sources.reasons import Reason
 from gpuwidget.sources.registry import open_sources
+from gpuwidget.system.processes import MONITOR_MARK
 
 RETRY_SECONDS = 5.0
 STOP_TIMEOUT = 1.5

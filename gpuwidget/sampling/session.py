@@ -1,7 +1,6 @@
 """A handle on a supervisor: starts or joins it, sends it events, and stops it."""
 
 import os
-import subprocess
 import sys
 import threading
 import time
@@ -9,6 +8,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
+
+import psutil
 
 from gpuwidget.cache import open_log
 from gpuwidget.errors import Error
@@ -18,6 +19,7 @@ from gpuwidget.journal.tail import JournalTail
 from gpuwidget.options import Options
 from gpuwidget.sampling import channel
 from gpuwidget.sampling.children import child_environment, python_command
+from gpuwidget.system.processes import start_detached
 from gpuwidget.threads import start_thread
 
 START_TIMEOUT = 40.0
@@ -27,7 +29,7 @@ STOP_TIMEOUT = 3.5
 class Session:
     """One process's connection to a supervisor."""
 
-    def __init__(self, name: str, process: "subprocess.Popen[bytes] | None" = None) -> None:
+    def __init__(self, name: str, process: psutil.Process | None = None) -> None:
         """Joins the supervisor whose channel has this name. Raises OSError if there is none."""
         self.name = name
         self.unwritable: str | None = None
@@ -36,6 +38,7 @@ class Session:
         """Called in a thread when the journal becomes unwritable, and when the supervisor has ended."""
         self._connection = channel.Connection(name)
         self._process = process
+        self._said_goodbye = False
         self._ended = threading.Event()
         self._listener = start_thread(self._listen)
 
@@ -66,20 +69,16 @@ class Session:
             "asked_at": time.monotonic(),
         }
         with listener, os.fdopen(open_log(), "ab") as log:
-            process = subprocess.Popen(
+            process = start_detached(
                 python_command("sampling.supervisor", settings),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=[journal, listener.fileno()],
-                env=child_environment(environment),
-                start_new_session=True,  # Jupyter's interrupt signals the kernel's whole process group
+                child_environment(environment),
+                log=log.fileno(),
+                descriptors=[journal, listener.fileno()],
             )
             try:
                 session = cls(name, process)
             except BaseException:  # out of threads or descriptors: nobody could ever stop it
-                process.kill()
-                process.wait()
+                _kill(process)
                 raise
         if root is None:
             session.send("own")
@@ -102,13 +101,11 @@ class Session:
 
     @property
     def crashed(self) -> bool:
-        """Whether a supervisor that we started has ended with an error or by a signal."""
-        return self._process is not None and bool(self._process.returncode)
+        """Whether the supervisor has ended without writing the end of the journal."""
+        return not self.running and not self._said_goodbye
 
     def _listen(self) -> None:
         self._connection.receive(self._hear)
-        if self._process:
-            self._process.wait()
         self._ended.set()
         self.on_change()
 
@@ -116,6 +113,7 @@ class Session:
         if event.name == "unwritable":
             self.unwritable = event.fields["reason"]
             self.on_change()
+        self._said_goodbye |= event.name == "goodbye"
 
     def wait_until_settled(self, journal: int) -> JournalState:
         """Wait until sampling runs or has failed to start, and return what the journal says by then."""
@@ -142,8 +140,11 @@ class Session:
             return
         self.send("stop", interrupted=interrupted)
         if self._listener is not threading.current_thread() and not self._ended.wait(STOP_TIMEOUT):
-            if self._process:
-                self._process.kill()
-                with suppress(subprocess.TimeoutExpired):
-                    self._process.wait(0.5)
+            _kill(self._process)
             self._connection.close()
+
+
+def _kill(supervisor: psutil.Process | None) -> None:
+    if supervisor:
+        with suppress(psutil.Error):
+            supervisor.kill()

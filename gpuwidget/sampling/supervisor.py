@@ -66,6 +66,7 @@ class Supervisor:
         self._remote = launcher.remote
         self._gather = GATHER_SECONDS if launcher.remote else 0.0
         self._tending = Every(protocol.BEAT_SECONDS)
+        self._life_check = Every(1.0)  # a program's connection usually tells of its end first
         self._ending: dict[str, Any] | None = None
         self._ended_at = 0.0
 
@@ -83,7 +84,7 @@ class Supervisor:
             self._buffer.say("info", **self._watched.memory_limit())
         while self._ending is None:
             self._serve()
-            if not self._watched.alive:
+            if self._life_check.due(time.monotonic()) and not self._watched.alive:
                 self._read(0)  # it may have said why it ends
                 self._end_with_watched()
         self._samplers.stop(time.monotonic())
@@ -98,6 +99,7 @@ class Supervisor:
             self._buffer.say("info", out_of_memory=True)
         self._buffer.event(self._ended_at, "", "end", self._ending)
         self._write()
+        self._channel.announce("goodbye")
 
     def _serve(self) -> None:
         calm = self._samplers.calm

@@ -1,10 +1,9 @@
 """Notes the stretches in which the recorded program was stopped, as by Ctrl-Z or `scontrol suspend`."""
 
-import os
 import time
-from contextlib import suppress
 
 from gpuwidget.sampling.journal_buffer import JournalBuffer
+from gpuwidget.system import processes
 
 SHORTEST = 3.0
 MOST = 200
@@ -34,7 +33,7 @@ class Suspensions:
             return
         previous, self._checked_at = self._checked_at, now
         continued, self._continued = self._continued and now - previous > SHORTEST, False
-        stopped = self._is_stopped()
+        stopped = self._is_stopped(self._root)
         if self._since is None and (continued or stopped):
             self._since = min(previous + 1, (previous + now) / 2)
         if self._since is not None and (last or not stopped):
@@ -51,21 +50,9 @@ class Suspensions:
             stretches[closest][1] = stretches.pop(closest + 1)[1]
         self._buffer.say("info", suspended=stretches)
 
-    def _is_stopped(self) -> bool:
-        with suppress(OSError):
-            if _stopped(self._root):
-                return True
-            if self.wraps:
-                children = set(map(int, _read(f"{self._root}/task/{self._root}/children").split()))
-                command = children - {os.getpid()}
-                return bool(command) and all(map(_stopped, command))
-        return False
-
-
-def _stopped(pid: int | None) -> bool:
-    return _read(f"{pid}/stat").rpartition(b") ")[2].startswith(b"T")
-
-
-def _read(name: str) -> bytes:
-    with open(f"/proc/{name}", "rb", buffering=0) as file:  # noqa: PTH123
-        return file.read()
+    def _is_stopped(self, root: int) -> bool:
+        """A wrapper's command may stop without it, and then only our own processes beside it go on."""
+        children = processes.children(root) if self.wraps else []
+        going = [child for child in children if not processes.is_stopped(child)]
+        command_stopped = going != children and all(map(processes.is_monitor, going))
+        return command_stopped or processes.is_stopped(root)

@@ -13,7 +13,6 @@ class WatchedProcess:
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
-        self._is_parent = os.getppid() == pid
         self._process = None
         with suppress(psutil.Error):
             self._process = psutil.Process(pid)
@@ -23,8 +22,6 @@ class WatchedProcess:
     @property
     def alive(self) -> bool:
         """False for a zombie too."""
-        if self._is_parent:
-            return os.getppid() == self.pid
         with suppress(psutil.Error):
             return self._process is not None and self._process.status() != psutil.STATUS_ZOMBIE
         return False

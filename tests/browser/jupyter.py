@@ -17,6 +17,7 @@ import psutil
 from playwright.sync_api import expect
 
 from tests.helpers import wait_for
+from tests.sampling.processes import family
 
 expect.set_options(timeout=40_000)
 
@@ -56,9 +57,9 @@ def free_port():
 
 
 def end_family(process):
-    family = [process, *process.children(recursive=True)]
+    members = [process, *process.children(recursive=True)]
     process.terminate()
-    for survivor in psutil.wait_procs(family, timeout=10)[1]:
+    for survivor in psutil.wait_procs(members, timeout=10)[1]:
         survivor.kill()
 
 
@@ -148,7 +149,7 @@ class Server:
 
     def samplers(self):
         found = []
-        for child in self.process.children(recursive=True):
+        for child in family(self.process.pid):
             with suppress(psutil.Error):
                 if "gpuwidget.sampling" in " ".join(child.cmdline()):
                     found.append(child)

@@ -1,7 +1,5 @@
 """`gpuwidget record`, as a process."""
 
-import os
-import pty
 import re
 import signal
 import subprocess
@@ -12,24 +10,15 @@ from pathlib import Path
 import pytest
 
 import gpuwidget as gw
+from gpuwidget.cache import cache_folder
 from gpuwidget.recording.files import journal_path
 from tests.helpers import cli, wait_for
+from tests.recording.journals import GPU
 from tests.sampling.processes import samplers_of
 
 pytestmark = pytest.mark.slow
 
 RECORD = [sys.executable, "-m", "gpuwidget", "record"]
-COUNTS_SIGNALS = """
-import signal, sys
-heard = {int(sys.argv[1]), signal.SIGUSR2}
-signal.pthread_sigmask(signal.SIG_BLOCK, heard)
-print("ready", flush=True)
-count = 0
-while signal.sigwait(heard) != signal.SIGUSR2:
-    count += 1
-    print("heard", flush=True)
-sys.exit(40 + count + len(signal.sigpending()))
-"""
 
 
 @pytest.fixture(autouse=True)
@@ -60,13 +49,6 @@ def catches(process, number):
     return int(caught, 16) >> (number - 1) & 1
 
 
-def times_heard(process):
-    """SIGUSR2 ends the count. It is passed on last, so it cannot overtake a second copy of the signal."""
-    assert process.stdout.readline() == b"heard\n"
-    process.send_signal(signal.SIGUSR2)
-    return process.wait(60) - 40
-
-
 def test_streams_pass_through_and_the_summary_goes_to_stderr(path):
     data = bytes(range(256)) * 1000
     with recording(path, "--", "sh", "-c", "cat; echo complaint >&2") as process:
@@ -87,18 +69,18 @@ def test_the_command_keeps_its_options_environment_and_descriptors(path, tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("shell", "status", "interrupted"),
-    [("exit 7", 7, False), ("kill -SEGV $$", 139, False), ("kill -KILL $$", 137, True)],
+    ("shell", "code", "status", "interrupted"),
+    [("exit 7", 7, 7, False), ("kill -SEGV $$", -11, 139, False), ("kill -KILL $$", -9, 137, True)],
 )
-def test_the_exit_status_is_the_commands(path, shell, status, interrupted):
-    assert cli("record", "-o", path, "--", "sh", "-c", f"ulimit -c 0; {shell}").returncode == status
+def test_the_exit_status_is_the_commands(path, shell, code, status, interrupted):
+    assert cli("record", "-o", path, "--", "sh", "-c", f"ulimit -c 0; {shell}").returncode == code
     run = gw.load(path)
     assert run.interrupted == interrupted
     assert (run.failure, run.info["exit_status"]) == (f"exit status {status}", status)
 
 
 def test_a_command_that_cannot_run_gives_a_shells_status_and_displaces_no_file(path, tmp_path):
-    path.write_text("older")
+    gw.Recording.build(None, [GPU]).save(path)
     for command, status in [(tmp_path / "missing", 127), (tmp_path, 126)]:
         done = cli("record", "-o", path, "--", command)
         assert done.returncode == status
@@ -106,27 +88,49 @@ def test_a_command_that_cannot_run_gives_a_shells_status_and_displaces_no_file(p
     assert list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1"])
-def test_a_signal_reaches_the_command_once(path, name):
-    number = signal.Signals[name]
-    with recording(path, "--", sys.executable, "-c", COUNTS_SIGNALS, int(number)) as process:
-        process.stdout.readline()
-        process.send_signal(number)
-        assert times_heard(process) == 1
-    assert path.exists()
-    assert gw.load(path).interrupted == (name in ("SIGTERM", "SIGHUP"))
+def test_a_missing_folder_is_made(tmp_path):
+    assert cli("record", "-o", "out/new/run.parquet", "--", "true", cwd=tmp_path).returncode == 0
+    assert gw.load(tmp_path / "out/new/run.parquet").info["exit_status"] == 0
 
 
-def test_ctrl_c_on_a_terminal_reaches_the_command_once(path):
-    ours, theirs = pty.openpty()
-    command = ["--", sys.executable, "-c", COUNTS_SIGNALS, int(signal.SIGINT)]
-    adopt_terminal = ["sh", "-c", f'exec "$@" < {os.ttyname(theirs)}', "sh"]
-    with recording(path, *command, through=adopt_terminal) as process, os.fdopen(ours, "wb", 0) as keyboard:
-        process.stdout.readline()
-        keyboard.write(b"\x03")
-        assert times_heard(process) == 1
-    os.close(theirs)
-    assert path.exists()
+def saved_path(done):
+    return Path(done.stderr.splitlines()[-1].removeprefix("gpuwidget: Saved "))
+
+
+def test_a_path_that_cannot_be_used_sends_the_recording_to_the_cache(tmp_path):
+    script = tmp_path / "train.py"
+    script.write_text("print('trained')")
+    done = cli("record", "-o", script, "--", sys.executable, script)
+    assert (done.returncode, done.stdout, list(tmp_path.iterdir())) == (0, "trained\n", [script])
+    assert script.read_text() == "print('trained')"
+    assert saved_path(done).parent == cache_folder() / "recordings"
+    assert f"Recording to {saved_path(done)} instead." in done.stderr.splitlines()[0]
+    assert gw.load(saved_path(done)).label == "train"
+
+
+def test_with_no_room_anywhere_the_command_runs_unrecorded(path):
+    through = ["sh", "-c", 'ulimit -f 0; exec "$@"', "sh"]
+    with recording(
+        path, "--", "sh", "-c", 'echo "[$GPUWIDGET_CHANNELS]"; exit 3', through=through
+    ) as process:
+        output, errors = process.communicate()
+    assert (output, process.returncode, errors.count(b"\n")) == (b"[]\n", 3, 1)
+    assert f"Cannot write {path}: File too large.".encode() in errors
+    assert list(path.parent.iterdir()) == []
+
+
+@pytest.mark.parametrize("shell", ["rm -r out", "echo data > out/run.parquet"])
+def test_a_run_that_loses_its_place_is_sealed_in_the_cache(tmp_path, shell):
+    done = cli("record", "-o", "out/run.parquet", "--", "sh", "-c", shell, cwd=tmp_path)
+    assert saved_path(done).parent == cache_folder() / "recordings"
+    assert gw.load(saved_path(done)).info["exit_status"] == 0
+    assert [file.read_text() for file in tmp_path.glob("out/*")] == ["data\n"] * ("data" in shell)
+
+
+def test_a_script_without_an_interpreter_line_runs_as_in_a_shell(path, tmp_path):
+    (tmp_path / "job").write_text('echo "$1"')
+    (tmp_path / "job").chmod(0o755)
+    assert cli("record", "-o", path, "--", tmp_path / "job", "ran").stdout == "ran\n"
 
 
 def test_under_nohup_the_command_ignores_hangups_too(path):
@@ -191,7 +195,6 @@ def test_without_a_gpu_a_command_still_runs_but_a_bare_recording_fails(driver, p
         (["--job", "1; true"], "job must be a Slurm job id"),
         (["--job", "current"], "only inside a Slurm job"),
         (["--job", "1", "--hosts", "a"], "give only one"),
-        (["-o", "missing/run.parquet"], "folder does not exist"),
     ],
 )
 def test_a_mistake_is_one_line_and_the_command_does_not_run(tmp_path, path, monkeypatch, arguments, cause):

@@ -13,7 +13,7 @@ from gpuwidget.sampling.children import CHANNELS
 from tests.helpers import cli, wait_for
 from tests.instrument.sink import amounts
 from tests.recording.programs import finish, program, resume, wait_for_pause
-from tests.sampling.processes import supervisor_of
+from tests.sampling.processes import family, supervisor_of
 
 pytestmark = pytest.mark.slow
 
@@ -117,7 +117,7 @@ def test_the_span_that_a_run_dies_in_stays_open_to_its_end(path):
         with gw.span("train"):
             os.kill(os.getpid(), 9)
     """
-    assert record_script(path, code).returncode == 128 + signal.SIGKILL
+    assert record_script(path, code).returncode == -signal.SIGKILL
     run = gw.load(path)
     assert run.spans[["name", "end"]].to_numpy().tolist() == [["train", run.duration]]
 
@@ -132,19 +132,18 @@ def test_the_span_of_a_killed_child_ends_with_it(path):
 
 def test_a_recording_does_not_count_a_panels_helpers_as_the_users_memory(path):
     code = """
-        import contextlib, io, psutil
+        import contextlib, io
         with contextlib.redirect_stdout(io.StringIO()):
             gw.watch(simulate="gpu")
         gw.record(path, simulate="gpu", interval=0.1)
-        me = psutil.Process()
-        helpers = [child.memory_info().rss for child in me.children(recursive=True)]
-        pause(f"{len(helpers)} {min(helpers)} {me.memory_info().rss}")
+        pause()
     """
     with program(code, path) as process:
-        helpers, smallest, own = map(int, wait_for_pause(process).split())
+        wait_for_pause(process)
         wait_for(lambda: len(gw.load(path).host))
-        assert helpers == 4
-        assert gw.load(path).host["memory"].max() == pytest.approx(own, abs=smallest / 2)
+        wait_for(lambda: len(family(process.pid)) == 5)
+        own, *helpers = (member.memory_info().rss for member in family(process.pid))
+        assert gw.load(path).host["memory"].max() == pytest.approx(own, abs=min(helpers) / 2)
         finish(process)
 
 

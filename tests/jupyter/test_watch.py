@@ -4,18 +4,18 @@ import os
 import subprocess
 import sys
 
-import psutil
 import pytest
 
 import gpuwidget as gw
 from tests.helpers import wait_for
+from tests.sampling.processes import family
 
 pytestmark = pytest.mark.slow
 
 
 def test_a_panel_saves_everything_even_after_it_is_closed_and_leaves_no_process(driver, path, capsys):
     driver.gpu()
-    before = set(psutil.Process().children())
+    before = set(family(os.getpid()))
     with gw.watch(interval=0.1) as panel, gw.span("train"):
         wait_for(lambda: len(panel.recording.samples) > 3)
     assert "SM active 56 %" in capsys.readouterr().out
@@ -26,7 +26,7 @@ def test_a_panel_saves_everything_even_after_it_is_closed_and_leaves_no_process(
     assert lengths.sum() == pytest.approx(ends.iloc[-1] - (ends - lengths).iloc[0], abs=0.05)
     assert len(ends) > 3
     assert ends.iloc[-1] <= saved.duration == panel.recording.duration
-    assert set(psutil.Process().children()) <= before
+    wait_for(lambda: set(family(os.getpid())) <= before)
     assert len(gw.last().samples) == len(saved.samples)
 
 

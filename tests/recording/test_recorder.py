@@ -4,14 +4,14 @@ import getpass
 import os
 import threading
 
-import psutil
 import pytest
 
 import gpuwidget as gw
 from gpuwidget.options import Options
 from gpuwidget.recording.recorder import describe_run
 from gpuwidget.sampling.children import CHANNELS
-from tests.helpers import alive, wait_for
+from tests.helpers import wait_for
+from tests.sampling.processes import supervisors_of
 
 WHOSE = ("user", "account", "partition")
 
@@ -70,12 +70,12 @@ def test_without_threads_to_spare_it_is_one_error_and_nothing_is_left(path, monk
     def refuse(thread):
         raise RuntimeError("can't start new thread")
 
-    before = set(psutil.Process().children())
+    before = set(supervisors_of())
     monkeypatch.setattr(threading.Thread, "start", refuse)
     with pytest.raises(gw.Error, match="Cannot start recording: no further thread"):
         gw.record(path, simulate="gpu")
     assert list(path.parent.iterdir()) == []
-    wait_for(lambda: not any(map(alive, set(psutil.Process().children()) - before)))
+    wait_for(lambda: set(supervisors_of()) <= before)
 
 
 @pytest.mark.parametrize(("text", "stored"), [(True, "sweep.ipynb"), (False, None)])

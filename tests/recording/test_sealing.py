@@ -164,7 +164,7 @@ def test_a_recording_is_known_by_its_footer_alone(path):
     storage.seal([journal()], path)
     with path.open("r+b") as file:
         file.write(b"PAR1" + bytes(200))
-    assert storage.is_recording(path)
+    assert files.is_recording(path)
     with pytest.raises(gw.Error, match="damaged"):
         gw.load(path)
 
@@ -176,7 +176,7 @@ def test_no_other_file_is_taken_for_a_recording(tmp_path):
     (tmp_path / "folder.parquet").mkdir()
     os.mkfifo(tmp_path / "pipe.parquet")
     others = [*tmp_path.iterdir(), tmp_path / "missing.parquet"]
-    assert [storage.is_recording(other) for other in others] == [False] * 6
+    assert [files.is_recording(other) for other in others] == [False] * 6
 
 
 @pytest.mark.parametrize("sealed", [True, False], ids=["parquet", "journal"])

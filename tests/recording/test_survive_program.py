@@ -14,7 +14,7 @@ from gpuwidget.recording.files import journal_path
 from tests.cluster.servers import needs_namespace
 from tests.helpers import alive, record_briefly, wait_for
 from tests.recording.programs import finish, program, resume, wait_for_pause
-from tests.sampling.processes import gaps, messages, samplers_of, supervisor_of
+from tests.sampling.processes import family, gaps, messages, samplers_of, supervisor_of
 
 pytestmark = pytest.mark.slow
 
@@ -49,7 +49,7 @@ def test_a_kill_loses_no_sample_and_leaves_no_process(path, whole_job):
     with program(code, path) as kernel:
         wait_for_pause(kernel)
         grows(path)
-        helpers = psutil.Process(kernel.pid).children(recursive=True)
+        helpers = family(kernel.pid)[1:]
         assert len(helpers) == 2
         before = gw.load(path).samples
         for process in [*(helpers if whole_job else []), kernel]:
@@ -217,7 +217,7 @@ def test_a_disk_that_takes_nothing_fails_at_the_start(tmp_path, path, prepare, c
         ("missing/run.parquet", "folder does not exist"),
         (".", "is a folder"),
         ("x" * 300, "too long"),
-        ("run.csv", "name it run.parquet"),
+        ("run.csv", "Name it run.parquet"),
     ],
     ids=["no folder", "a folder", "long name", "another format"],
 )
@@ -317,3 +317,38 @@ def test_sampling_goes_on_while_the_program_holds_the_gil(path):
     run = gw.load(path)
     assert len(run.during("held").samples) >= 10
     assert (run.interrupted, messages(run)) == (False, [])
+
+
+def test_a_program_keeps_its_blocked_signals_and_can_wait_for_all_its_children(path):
+    code = """
+        import contextlib, io, signal
+
+        def check():
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+            os.kill(os.getpid(), signal.SIGTERM)
+            signal.sigwait([signal.SIGTERM])
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+            with contextlib.suppress(ChildProcessError):
+                while True:
+                    os.wait()
+
+        with gw.record(path) as recorder, gw.span("train"):
+            recorder.latest
+            check()
+        check()
+        with contextlib.redirect_stdout(io.StringIO()):
+            gw.watch()
+        check()
+        pause("unharmed")
+    """
+    with program(code, path) as process:
+        assert wait_for_pause(process) == "unharmed"
+        finish(process)
+
+
+def test_a_deleted_journal_that_cannot_be_sealed_is_copied_to_the_cache(path, monkeypatch, capsys):
+    monkeypatch.setattr("gpuwidget.recording.storage.seal", lambda *_: bytearray(1 << 60))
+    with gw.record(path, label="rescued"):
+        journal_path(path).unlink()
+    copy = capsys.readouterr().err.strip().rpartition("The journal is kept as ")[2].removesuffix(".")
+    assert gw.load(copy).label == "rescued"

@@ -1,6 +1,7 @@
 """Finds the helper processes behind a test's recording, and follows what they record."""
 
 import json
+import os
 from contextlib import suppress
 
 import psutil
@@ -8,9 +9,32 @@ import psutil
 from tests.helpers import wait_for
 
 
-def supervisor_of(pid=None):
-    (found,) = [child for child in psutil.Process(pid).children() if _runs(child, "supervisor")]
+def supervisors_of(*pids):
+    """The supervisors that watch these processes, by default this one. They are nobody's children."""
+    found = {}
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, IndexError):
+            if _runs(process, "supervisor") and json.loads(process.cmdline()[3])["root"] in (
+                pids or [os.getpid()]
+            ):
+                found[process.pid] = process, process.ppid()
+    # Between fork and exec, a supervisor's child looks like it.
+    return [process for process, parent in found.values() if parent not in found]
+
+
+def supervisor_of(*pid):
+    (found,) = supervisors_of(*pid)
     return found
+
+
+def family(pid):
+    """A process, its descendants, and the supervisors and samplers that work for any of them."""
+    root = psutil.Process(pid)
+    members = [root, *root.children(recursive=True)]
+    for supervisor in supervisors_of(*(member.pid for member in members)):
+        with suppress(psutil.Error):
+            members += [supervisor, *supervisor.children(recursive=True)]
+    return list(dict.fromkeys(members))
 
 
 def samplers_of(driver):

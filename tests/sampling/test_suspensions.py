@@ -21,7 +21,7 @@ def watch(monkeypatch):
         noticing = suspensions.Suspensions(root, buffer)
         buffer.start(now := noticing._checked_at)
         for place, state in enumerate(states, 1):
-            monkeypatch.setattr(suspensions, "_stopped", lambda pid, state=state: state == "T")
+            monkeypatch.setattr(suspensions.processes, "is_stopped", lambda pid, state=state: state == "T")
             if state in "C!":  # we were stopped too, or only held up
                 now += 20
             if state == "C":

@@ -16,6 +16,7 @@ from gpuwidget.recording.recorder import Recorder
 from gpuwidget.sources.dcgm import advice, command, stream
 from gpuwidget.sources.dcgm.listing import Entity, Place, rows
 from tests.helpers import alive, record_briefly, wait_for
+from tests.sampling.processes import supervisor_of
 from tests.sources.lookup import last, note, series, wait_for_sample
 from tests.standin import driver as nvml
 from tests.standin.driver import A100, GIB
@@ -232,7 +233,7 @@ def test_no_dcgmi_outlives_the_sampler(gpu, dcgmi, path, death):
             kernel.stdout.readline()
             dmon = psutil.Process(wait_for(lambda: dcgmi.runs("dmon"))[0][0])
             dcgmi.fail("hang")
-            (supervisor,) = psutil.Process(kernel.pid).children()
+            supervisor = supervisor_of(kernel.pid)
             (sampler,) = supervisor.children()
             supervisor.suspend()
             os.kill(sampler.pid, death)

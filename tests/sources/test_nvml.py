@@ -7,6 +7,7 @@ import pytest
 
 import gpuwidget as gw
 from tests.helpers import record_briefly, wait_for
+from tests.recording.journals import GPU
 from tests.standin import driver as nvml
 from tests.standin.driver import A100, GIB, LOAD
 
@@ -243,7 +244,7 @@ def test_processes_are_named_only_when_their_pids_can_be_trusted(driver, path):
 def test_no_driver_is_one_clear_error_and_leaves_the_folder_as_it_was(driver, path, code, words):
     """nvdashboard#31, nvidia-container-toolkit#48."""
     driver.system.fail(code, "Init")
-    path.write_text("older")
+    gw.Recording.build(None, [GPU]).save(path)
     with pytest.raises(gw.Error, match=words):
         gw.record(path)
     assert list(path.parent.iterdir()) == [path]

@@ -5,9 +5,10 @@ import shlex
 import sys
 from typing import Any
 
-from gpuwidget.sampling.children import MONITOR_MARK, NOT_IMPORTABLE, python_command
+from gpuwidget.sampling.children import NOT_IMPORTABLE, python_command
 from gpuwidget.sampling.launchers import Launcher, describe_exit
 from gpuwidget.sampling.node import Trouble
+from gpuwidget.system.processes import MONITOR_MARK
 
 REMOTE_PYTHON = "GPUWIDGET_REMOTE_PYTHON"
 

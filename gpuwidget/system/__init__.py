@@ -1,0 +1,1 @@
+"""What the machine says: its processes, their cgroups, and Slurm's commands."""

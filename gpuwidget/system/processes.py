@@ -1,0 +1,89 @@
+"""Processes and their trees: who descends from whom, what state they are in, and how to start and end them."""
+
+import errno
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+MONITOR_MARK = "GPUWIDGET_MONITOR"
+"""A variable in the environment of our own processes, so that they are not counted as the user's work."""
+
+_LISTS_CHILDREN = Path(f"/proc/self/task/{os.getpid()}/children").exists()
+_PR_SET_PDEATHSIG = 1
+
+
+def children(pid: int) -> list[int]:
+    """The children of a process, or none if it has ended."""
+    found: list[int] = []
+    with suppress(OSError, psutil.Error):
+        if not _LISTS_CHILDREN:
+            return [child.pid for child in psutil.Process(pid).children()]
+        # psutil reads every process on the node for this, which is costly on a crowded one.
+        for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
+            found += map(int, _read(f"{pid}/task/{thread}/children").split())
+    return found
+
+
+def is_stopped(pid: int) -> bool:
+    """Whether a signal has stopped the process, as Ctrl-Z and `scontrol suspend` do."""
+    return _read(f"{pid}/stat").rpartition(b") ")[2].startswith(b"T")
+
+
+def is_monitor(pid: int) -> bool:
+    """Whether the process is one of gpuwidget's own."""
+    return f"\0{MONITOR_MARK}=".encode() in environment_of(pid)
+
+
+def environment_of(pid: int) -> bytes:
+    """The variables that a process started with, each between zero bytes. It is empty if they cannot be read."""
+    return b"\0" + _read(f"{pid}/environ")
+
+
+def _read(name: str) -> bytes:
+    with suppress(OSError), open(f"/proc/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+        return file.read()
+    return b""
+
+
+def start_detached(
+    command: Sequence[str], environment: Mapping[str, str], *, log: int, descriptors: Sequence[int]
+) -> psutil.Process | None:
+    """Start a command that is not our child, with its output going to `log`. Returns None if it ends at once.
+
+    A program that waits for all its children with `os.wait()` would wait for a child of ours for ever.
+    The command has a session of its own, since Jupyter's interrupt signals the kernel's whole process group.
+    """
+    shell = subprocess.run(
+        ["/bin/sh", "-c", '"$@" >&2 & echo $!', "sh", *command],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=log,
+        pass_fds=descriptors,
+        env=environment,
+        start_new_session=True,
+        check=False,
+    )
+    if not shell.stdout:  # the shell could not fork
+        raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(int(shell.stdout))
+    return None
+
+
+def killed_with_parent() -> Callable[[], object]:
+    """A function for a child to call before `exec`, after which Linux kills it when the calling thread ends."""
+    return _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL) if sys.platform == "linux" else lambda: None
+
+
+def _prctl(option: int, value: int) -> Callable[[], object]:
+    """The call is prepared first, because loading a library is not safe between `fork` and `exec`."""
+    import ctypes
+
+    return partial(ctypes.CDLL(None).prctl, option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
