@@ -41,7 +41,7 @@ class Survey:
 
     @property
     def devices(self) -> list[DeviceState]:
-        """Those that are present."""
+        """The devices that were present at the last reading."""
         return [state for state in self.journal_state.devices.values() if not state.gone]
 
     def _take(self, batch: Batch) -> None:
@@ -74,6 +74,6 @@ def program_name(device: Device) -> str | None:
 
 
 def title(device: Device) -> str:
-    """As in "0 NVIDIA A30" or "0/1 1g.6gb"."""
+    """A device's number and name, as in "0 NVIDIA A30" or "0/1 1g.6gb"."""
     what = (device.profile or "slice") if device.kind == "slice" else device.name or "GPU"
     return f"{device.index} {what}"

@@ -59,7 +59,11 @@ def _parse(command: click.Command, line: str) -> dict[str, Any] | None:
 
 
 def load_ipython_extension(shell: Any) -> None:
-    """Register `%gpuwatch` and `%%gpurecord`; `%load_ext gpuwidget` calls this."""
+    """Register `%gpuwatch` and `%%gpurecord`. IPython calls this when the extension is loaded.
+
+    %load_ext gpuwidget
+    %gpuwatch --devices all
+    """
 
     def gpuwatch(line: str) -> Panel | None:
         """Show my GPUs live, or a recording or log. `%gpuwatch --help` lists the options."""

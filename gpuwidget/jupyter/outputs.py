@@ -31,8 +31,11 @@ _log = logging.getLogger(__name__)
 
 
 class Outputs:
-    """A new picture follows each cell, and comes now and then during a long one. None comes while the kernel is
-    left alone, since every message would put off its culling."""
+    """The two outputs of one panel. `fixed` says that its recording cannot change, so one picture is enough.
+
+    Otherwise a new picture follows each cell, and comes now and then during a long one. None comes while the
+    kernel is left alone, since every message would keep a hub from culling it.
+    """
 
     def __init__(
         self, shell: Any, entry: PanelEntry, recording: "Callable[[], Recording]", *, fixed: bool
@@ -55,7 +58,7 @@ class Outputs:
             start_thread(self._keep_drawing)
 
     def show(self, widget: "PanelWidget", *, served: bool) -> None:
-        """`served` says that the server can stream it, to a page that has our extension."""
+        """Put both outputs under the running cell. `served` tells the page that the server can stream the panel."""
         entry, reference = self._entry, {"version_major": 2, "version_minor": 1, "model_id": widget.model_id}
         widget.picture = entry.id
         live = {
@@ -93,6 +96,7 @@ class Outputs:
         self._changed.set()
 
     def _keep_drawing(self) -> None:
+        """Draw once the cells have been quiet for a moment, and no more often than the pictures' cost allows."""
         drawn_at, cost, stale = -BUSY_PAUSE / DRAWING_SHARE, 0.0, True
         while not self._closed.is_set():
             share, pause = (

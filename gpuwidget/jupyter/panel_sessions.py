@@ -21,7 +21,10 @@ def start(
     root: int | None = None,
     environment: Mapping[str, str] | None = None,
 ) -> tuple[Session, PanelEntry]:
-    """`root` and `environment` are the kernel's, where this process is not the kernel."""
+    """Make room in the cache folder, and start a supervisor that writes a new journal there.
+
+    When the server calls this, `root` and `environment` are the pid and the environment of the kernel to watch.
+    """
     removed = panel_files.prune()
     if removed and root is None:
         tell(removed)

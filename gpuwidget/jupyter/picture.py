@@ -42,7 +42,7 @@ def _now() -> str:
 
 
 def _output(panel_id: str, image: str, text: str) -> dict[str, str]:
-    """A live view of the panel hides the picture by its class."""
+    """The picture as HTML and as text. Its CSS class lets a live view of the same panel hide it."""
     page = f'<div class="gw-picture gw-picture-{panel_id}">{image}<pre>{html.escape(text)}</pre></div>'
     return {"text/html": page, "text/plain": text}
 
@@ -65,7 +65,7 @@ def draw_in_child(entry: PanelEntry) -> tuple[dict[str, str], float]:
 
 
 def main(settings: str) -> None:
-    """The child of `draw_in_child`."""
+    """The entry point of the process that `draw_in_child` starts."""
     os.nice(19)
     log_to_stderr()
     from gpuwidget.loading import load

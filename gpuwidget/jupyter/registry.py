@@ -20,8 +20,10 @@ OWN_GPUS = "local"
 
 @dataclass(frozen=True)
 class PanelEntry:
+    """What the kernel and the server both know of a panel. It is stored as one JSON file in the registry."""
+
     mode: str
-    """As the stream's status has it: local, remote, follow or saved."""
+    """Where the samples come from: "local" or "remote" sampling, a growing file ("follow"), or a "saved" one."""
     path: str
     subject: str
     """What it shows. A docked panel takes the place of an older one of the same subject."""
@@ -29,10 +31,11 @@ class PanelEntry:
     """None for the kernel's own GPUs, which go by the notebook's name."""
     label: str | None = None
     channel: str | None = None
-    """The supervisor's, if the panel has one."""
+    """The name of the socket of the supervisor that samples for the panel, if one does."""
     dock: bool = True
     text: bool = True
     by_server: bool = False
+    """The server started it, and no `watch` has taken it over yet."""
     idle_timeout: float = 600.0
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     created: float = field(default_factory=time.time)
@@ -45,31 +48,33 @@ class PanelEntry:
 
 
 class Registry:
-    """One kernel's folder."""
+    """The folder in which one kernel's panels are listed."""
 
     def __init__(self, connection_file: str) -> None:
         self.folder = Path(connection_file).with_suffix(".gpuwidget")
 
     def create(self, *, text: bool) -> None:
-        """`text` is the server's setting, which holds for the kernel's panels too."""
+        """Make the folder. `text` is the server's setting, which holds for the kernel's own panels too."""
         self.folder.mkdir(mode=0o700, exist_ok=True)
         if not text:
             (self.folder / "no-text").touch()
 
     @property
     def allows_text(self) -> bool:
+        """Whether the server's settings let panels store cell lines and the user's name."""
         return not (self.folder / "no-text").exists()
 
     def note_sidebar(self) -> None:
-        """A page with the sidebar has this kernel's notebook open."""
+        """Record that a page with the sidebar has this kernel's notebook open."""
         (self.folder / "sidebar").touch()
 
     @property
     def has_sidebar(self) -> bool:
+        """Whether `note_sidebar` was ever called for this kernel."""
         return (self.folder / "sidebar").exists()
 
     def entries(self) -> list[PanelEntry]:
-        """The oldest first. The other side may be another release, so what cannot be read is left out."""
+        """The panels, the oldest first. An entry that another release wrote and we cannot read is left out."""
         found = []
         for file in self.folder.glob("*.json"):
             with suppress(OSError, ValueError, TypeError):
@@ -80,7 +85,7 @@ class Registry:
         return sorted(found, key=lambda entry: entry.created)
 
     def add(self, entry: PanelEntry) -> bool:
-        """Returns whether that worked."""
+        """Add or update an entry, and return whether that worked."""
         partial = self.folder / f"{entry.id}.{os.getpid()}"
         try:
             partial.write_text(json.dumps(asdict(entry)))
@@ -90,11 +95,12 @@ class Registry:
         return True
 
     def remove(self, entry: PanelEntry) -> None:
+        """Remove an entry, if it is there."""
         with suppress(OSError):
             (self.folder / f"{entry.id}.json").unlink()
 
 
 def own_registry() -> Registry | None:
-    """This process's, if it is a kernel of a server that has our extension."""
+    """This process's registry, or None unless it is a kernel of a server that has our extension."""
     connection_file = own_connection_file()
     return registry if connection_file and (registry := Registry(connection_file)).folder.is_dir() else None

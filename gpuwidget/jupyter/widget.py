@@ -23,7 +23,13 @@ _log = logging.getLogger(__name__)
 
 
 class PanelWidget(anywidget.AnyWidget):
-    """Made by `Panel.widget`. Samples travel as messages and never as state, so they stay out of saved notebooks."""
+    """A panel as an ipywidgets widget, made by `Panel.widget`.
+
+    Samples travel as messages and never as widget state, so they stay out of saved notebooks.
+
+        widget = gw.watch(dock=False).widget
+        widget.compact = False
+    """
 
     _esm = (_STATIC / "index.js").read_text(encoding="utf-8")
     _css = (_STATIC / "panel.css").read_text(encoding="utf-8")

@@ -14,18 +14,17 @@ from tornado import web, websocket
 
 from gpuwidget.errors import Error
 from gpuwidget.jupyter.registry import PanelEntry
-from gpuwidget.jupyter.server import paths
-from gpuwidget.jupyter.server.frames import pack
+from gpuwidget.jupyter.server import served_paths
 from gpuwidget.jupyter.server.kernel_panels import KernelPanels
-from gpuwidget.jupyter.server.kernels import Kernels
-from gpuwidget.jupyter.server.worker_link import WorkerLink
+from gpuwidget.jupyter.server.kernel_tracker import KernelTracker
+from gpuwidget.jupyter.server.worker_link import WorkerLink, pack
 
 LARGEST_BACKLOG = 64 << 20
 """The bytes that may wait for a page before it is dropped. It then connects again, and gets a snapshot."""
 
 
 class _Handler(JupyterHandler):
-    def initialize(self, kernels: Kernels, worker: WorkerLink) -> None:
+    def initialize(self, kernels: KernelTracker, worker: WorkerLink) -> None:
         self.kernels, self.worker = kernels, worker
 
     async def find_kernel(self, kernel_id: str) -> KernelPanels:
@@ -60,6 +59,8 @@ def _describe(panels: KernelPanels, entry: PanelEntry) -> dict[str, Any]:
 
 
 class PanelsHandler(_ApiHandler):
+    """GET lists a kernel's panels, and POST starts sampling its GPUs unless that is under way."""
+
     auth_resource = "kernels"
 
     @web.authenticated
@@ -82,6 +83,8 @@ class PanelsHandler(_ApiHandler):
 
 
 class PanelHandler(_ApiHandler):
+    """PATCH stops a panel's sampling, and DELETE closes the panel."""
+
     auth_resource = "kernels"
 
     @web.authenticated
@@ -102,13 +105,15 @@ class PanelHandler(_ApiHandler):
 
 
 class RecordingsHandler(_ApiHandler):
+    """GET lists the recordings of a folder, without those that Jupyter would not serve."""
+
     auth_resource = "contents"
 
     @web.authenticated
     @authorized
     async def get(self) -> None:
         folder = self.get_query_argument("folder", "", strip=False)
-        on_disk = await paths.served(self.contents_manager, folder)
+        on_disk = await served_paths.served(self.contents_manager, folder)
         answer = json.loads(await self.worker.call("list_folder", folder=str(on_disk)))
         if "result" in answer:
             answer["result"] = [
@@ -118,26 +123,32 @@ class RecordingsHandler(_ApiHandler):
 
     async def _is_served(self, path: str) -> bool:
         try:
-            await paths.served(self.contents_manager, path)
+            await served_paths.served(self.contents_manager, path)
         except web.HTTPError:
             return False
         return True
 
 
 class ComparisonHandler(_ApiHandler):
+    """POST compares the recordings that it names, and answers with the HTML report."""
+
     @web.authenticated
     async def post(self) -> None:
-        if not await self.may("read", "contents"):  # it changes nothing
+        if not await self.may(
+            "read", "contents"
+        ):  # a POST would need write permission, but this one only reads
             raise web.HTTPError(403)
         body = self.get_json_body()
         named = body.get("paths") if isinstance(body, dict) else None
         if not isinstance(named, list) or not all(isinstance(path, str) for path in named):
             raise web.HTTPError(400, 'Give {"paths": [...]}, the recordings to compare.')
-        on_disk = [str(await paths.served_file(self.contents_manager, path)) for path in named]
+        on_disk = [str(await served_paths.served_file(self.contents_manager, path)) for path in named]
         self.finish_call(await self.worker.call("compare", paths=on_disk))
 
 
 class _StreamHandler(WebSocketMixin, _Handler, websocket.WebSocketHandler):
+    """Connects a page's WebSocket with one of the worker's streams."""
+
     _number = _backlog = 0
     _subscription: tuple[str, dict[str, Any], Callable[[], bool]]
 
@@ -157,6 +168,8 @@ class _StreamHandler(WebSocketMixin, _Handler, websocket.WebSocketHandler):
         self._number = self.worker.subscribe(self, *self._subscription)
 
     def deliver(self, payload: bytes) -> None:
+        """Send a message to the page. A page that has fallen too far behind is disconnected."""
+
         def sent(future: Any) -> None:
             self._backlog -= size
             future.exception()  # a page that has gone is no error
@@ -179,7 +192,7 @@ class _StreamHandler(WebSocketMixin, _Handler, websocket.WebSocketHandler):
                 if not await self.may("write", "contents"):
                     raise Error("You may not write files on this server.")
                 folder, typed = str(request.get("folder", "")), str(request.get("path", ""))
-                request["path"] = str(await paths.save_target(self.contents_manager, folder, typed))
+                request["path"] = str(await served_paths.save_target(self.contents_manager, folder, typed))
             except Error as error:
                 self.deliver(pack({"type": "reply", "id": request.get("id"), "error": str(error)}, []))
                 return
@@ -190,6 +203,8 @@ class _StreamHandler(WebSocketMixin, _Handler, websocket.WebSocketHandler):
 
 
 class PanelStreamHandler(_StreamHandler):
+    """The WebSocket that streams one of a kernel's panels."""
+
     async def prepare_stream(self, *route: str) -> None:
         if not await self.may("execute", "kernels"):  # it shows what the kernel's own socket would
             raise web.HTTPError(403)
@@ -199,15 +214,17 @@ class PanelStreamHandler(_StreamHandler):
 
 
 class FileStreamHandler(_StreamHandler):
+    """The WebSocket that streams a recording, finished or still growing."""
+
     async def prepare_stream(self, *route: str) -> None:
         if not await self.may("read", "contents"):
             raise web.HTTPError(403)
         path = self.get_query_argument("path", strip=False).removesuffix(".journal")
         try:
-            on_disk = await paths.served_file(self.contents_manager, f"{path}.journal")
+            on_disk = await served_paths.served_file(self.contents_manager, f"{path}.journal")
             on_disk = on_disk.with_suffix("")
         except web.HTTPError:
-            on_disk = await paths.served_file(self.contents_manager, path)
+            on_disk = await served_paths.served_file(self.contents_manager, path)
         source = {
             "mode": "follow",
             "path": str(on_disk),

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from gpuwidget.cache import log_to_stderr
-from gpuwidget.jupyter.server.frames import FRAME_HEADER, pack
+from gpuwidget.jupyter.server.worker_link import FRAME_HEADER, pack
 from gpuwidget.live.stream import Stream, sentence
 from gpuwidget.live.subject import Source
 from gpuwidget.text import to_json
@@ -33,7 +33,9 @@ def _compare(paths: list[str]) -> object:
 _CALLS: dict[str, Callable[..., object]] = {"list_folder": _list_folder, "compare": _compare}
 
 
-class _Page:
+class _Subscriber:
+    """One page's subscription to a stream."""
+
     def __init__(self, stream: Stream, write: Callable[[bytes], None]) -> None:
         self.stream, self._write, self._left = stream, write, False
 
@@ -42,7 +44,7 @@ class _Page:
 
     def subscribe(self) -> None:
         self.stream.subscribe(self.send)
-        if self._left:  # while its recording was being opened
+        if self._left:  # the page left while its recording was being opened
             self.leave()
 
     def leave(self) -> None:
@@ -51,11 +53,13 @@ class _Page:
 
 
 class Worker:
+    """Carries out the orders of `WorkerLink`. All the pages that show one panel share one stream."""
+
     def __init__(self, output: BinaryIO) -> None:
         self._output, self._writing = output, threading.Lock()
         self._streams: dict[str, Stream] = {}
         self._notices: dict[str, str | None] = {}
-        self._pages: dict[int, _Page] = {}
+        self._pages: dict[int, _Subscriber] = {}
         self.threads = ThreadPoolExecutor(16)
 
     def _write(self, number: int, payload: bytes) -> None:
@@ -64,11 +68,12 @@ class Worker:
             self._output.flush()
 
     def take(self, order: dict[str, Any]) -> None:
+        """Carry out one order. What takes time goes to a thread, so that other orders need not wait."""
         number, key = order.get("page", 0), order.get("key", "")
         match order["do"]:
             case "subscribe":
                 self._notices[key] = order["notice"]
-                page = self._pages[number] = _Page(
+                page = self._pages[number] = _Subscriber(
                     self._stream(order), lambda payload: self._write(number, payload)
                 )
                 self.threads.submit(page.subscribe)
@@ -104,6 +109,7 @@ class Worker:
 
 
 def main(settings: str) -> None:
+    """The process's entry point. It reads an order from each line of standard input."""
     log_to_stderr()
     os.nice(5)  # the server and the user's work come first
     worker = Worker(os.fdopen(os.dup(1), "wb"))

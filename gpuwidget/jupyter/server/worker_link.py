@@ -1,9 +1,10 @@
-"""The server's end of the worker process. It passes bytes on, and reads none of what pages are sent."""
+"""The server's end of the worker process. It passes the worker's messages on to the pages without decoding them."""
 
 import asyncio
 import itertools
 import json
 import os
+import struct
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,20 +12,36 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from gpuwidget.cache import log_path, open_log
-from gpuwidget.jupyter.server.frames import FRAME_HEADER
 from gpuwidget.sampling.children import child_environment, python_command
+from gpuwidget.text import to_json
 
 UNUSED_TIMEOUT = 600.0
+"""The seconds after which a stream that no page shows is dropped."""
+FRAME_HEADER = struct.Struct("<II")
+"""What the worker puts before each payload: the number of the page or call, and the payload's length."""
+
+
+def pack(content: dict[str, Any], buffers: list[bytes]) -> bytes:
+    """One WebSocket message: the length of its JSON, the JSON, and the buffers, whose `sizes` the JSON gives."""
+    text = to_json(content | {"sizes": [len(buffer) for buffer in buffers]}).encode()
+    text += b" " * (-len(text) % 4)  # the page reads the buffers as floats, in place
+    return b"".join([struct.pack("<I", len(text)), text, *buffers])
 
 
 class Page(Protocol):
-    def deliver(self, payload: bytes) -> None: ...
+    """Whatever receives the worker's messages: a page's WebSocket, or a call that waits for its answer."""
 
-    def close(self) -> None: ...
+    def deliver(self, payload: bytes) -> None:
+        """Take one message."""
+
+    def close(self) -> None:
+        """Learn that the worker has ended."""
 
 
 @dataclass
-class _Stream:
+class _StreamUse:
+    """Which pages show a stream, and when the last one left."""
+
     still_wanted: Callable[[], bool]
     pages: set[int] = field(default_factory=set)
     left_at: float = 0.0
@@ -50,11 +67,11 @@ class WorkerLink:
         self._task: asyncio.Task[None] | None = None
         self._numbers = itertools.count(1)
         self._pages: dict[int, Page] = {}
-        self._streams: dict[str, _Stream] = {}
+        self._streams: dict[str, _StreamUse] = {}
         self._notices: dict[str, str] = {}
 
     def wake(self) -> "asyncio.Queue[bytes]":
-        """Start it now, since its imports take a second."""
+        """Start the worker if it is not running, and return its queue. Call it early, since starting takes a second."""
         if self._orders is None:
             self._orders = asyncio.Queue()
             self._task = asyncio.create_task(self._run(self._orders))
@@ -66,14 +83,18 @@ class WorkerLink:
     def subscribe(
         self, page: Page, key: str, source: dict[str, Any], still_wanted: Callable[[], bool]
     ) -> int:
-        """Returns the page's number. While `still_wanted`, the stream keeps up without a page, to be ready for one."""
+        """Send the stream named `key` to a page, and return the page's number.
+
+        As long as `still_wanted()` holds, the stream runs on without any page, so that the next one opens at once.
+        """
         number = next(self._numbers)
         self._pages[number] = page
-        self._streams.setdefault(key, _Stream(still_wanted)).pages.add(number)
+        self._streams.setdefault(key, _StreamUse(still_wanted)).pages.add(number)
         self._order(do="subscribe", page=number, key=key, notice=self._notices.get(key), **source)
         return number
 
     def unsubscribe(self, number: int) -> None:
+        """Stop sending to the page with this number."""
         if self._pages.pop(number, None):
             self._order(do="unsubscribe", page=number)
         for stream in self._streams.values():
@@ -82,10 +103,12 @@ class WorkerLink:
                 stream.left_at = time.monotonic()
 
     def request(self, number: int, request: dict[str, Any]) -> None:
+        """Pass on a page's request. The reply goes to that page."""
         if number in self._pages:
             self._order(do="request", page=number, request=request)
 
     def notify(self, key: str, notice: str) -> None:
+        """Have the stream named `key` show a notice, now or whenever it starts."""
         self._notices[key] = notice
         if key in self._streams:
             self._order(do="notify", key=key, notice=notice)
@@ -110,7 +133,7 @@ class WorkerLink:
                     stdout=asyncio.subprocess.PIPE,
                     stderr=log,
                     env=child_environment(),
-                    start_new_session=True,  # Ctrl-C at the server's terminal only asks a question
+                    start_new_session=True,  # at Ctrl-C the server asks before it stops, so we must not stop at once
                 )
             assert process.stdin
             assert process.stdout
@@ -126,7 +149,7 @@ class WorkerLink:
         finally:
             pages, self._pages, self._streams, self._orders = self._pages, {}, {}, None
             for page in pages.values():
-                page.close()  # and it connects again
+                page.close()  # the page then connects again, which starts a new worker
             if process and process.stdin:
                 process.stdin.close()
                 await process.wait()
@@ -159,6 +182,7 @@ class WorkerLink:
                 return
 
     async def close(self) -> None:
+        """End the worker, and wait a few seconds for it."""
         if self._task and not self._task.done():
             self._task.cancel()
             await asyncio.wait([self._task], timeout=3)

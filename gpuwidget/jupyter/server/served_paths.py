@@ -20,7 +20,7 @@ async def served(contents: Any, path: str) -> Path:
 
 
 async def served_file(contents: Any, path: str) -> Path:
-    """A folder would be read whole, with whatever is hidden in it."""
+    """As `served`, but refuses a folder, which would be read whole with whatever is hidden in it."""
     found = await served(contents, path)
     if not await asyncio.to_thread(found.is_file):
         raise HTTPError(404, "No such file.")

@@ -10,10 +10,12 @@ from gpuwidget.jupyter.server.kernel_panels import KernelPanels
 from gpuwidget.jupyter.server.worker_link import WorkerLink
 
 KERNEL_ACTIONS = "https://events.jupyter.org/jupyter_server/kernel_actions/v1"
-MOST_ENDED = 50
+MOST_ENDED_KERNELS = 50
 
 
-class Kernels:
+class KernelTracker:
+    """Keeps a `KernelPanels` for each running kernel, and for ended ones whose panels are still shown."""
+
     def __init__(self, server: Any, worker: WorkerLink, *, text: bool, start_all: bool) -> None:
         self._manager, self._worker, self._text, self._start_all = (
             server.kernel_manager,
@@ -27,7 +29,7 @@ class Kernels:
         server.event_logger.add_listener(schema_id=KERNEL_ACTIONS, listener=self._hear)
 
     async def get(self, kernel_id: str) -> KernelPanels | None:
-        """None for a kernel that is unknown, or that a gateway runs."""
+        """A kernel's panels. None for a kernel that is unknown, or that a gateway runs on another machine."""
         if panels := self._running.get(kernel_id) or self._ended.get(kernel_id):
             return panels
         if kernel_id not in self._manager:
@@ -68,9 +70,10 @@ class Kernels:
             await panels.close()
         for stale in [one for one, ended in self._ended.items() if not ended.entries]:
             del self._ended[stale]
-        self._ended = dict(list(self._ended.items())[-MOST_ENDED:])
+        self._ended = dict(list(self._ended.items())[-MOST_ENDED_KERNELS:])
 
     async def close(self) -> None:
+        """End the sampling of every kernel, because the server is stopping."""
         for panels in list(self._running.values()):
             await panels.close()
-            panels.say_stopped()
+            panels.end_sampling()
