@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuwidget.cli.export import format_of, protect
-from gpuwidget.cli.output import json_text, print_json
+from gpuwidget.cli.output import format_of, json_text, print_json, refuse_overwriting
 from gpuwidget.errors import Error, tell
 from gpuwidget.flags import json_option
 
@@ -87,7 +86,7 @@ def compare(
     runs = [Given(file, {name: each[at] for name, each in values.items()}) for at, file in enumerate(files)]
     comparison = compare_runs(runs, span=spans, rates=prices, by=by, work=work)
     if output:
-        protect(
+        refuse_overwriting(
             [*files, *(str(run.path) for each in comparison.runs.values() for run in each if run.path)],
             output,
         )

@@ -32,7 +32,8 @@ def demo(folder: Path, jupyter_options: tuple[str, ...]) -> None:
     with files.writing(notebook):
         folder.mkdir(parents=True, exist_ok=True)
         if not notebook.exists():
-            notebook.write_bytes(resources.files("gpuwidget.demo").joinpath("demo.ipynb").read_bytes())
+            with files.replacing(notebook) as (file, _):
+                file.write(resources.files("gpuwidget.demo").joinpath("demo.ipynb").read_bytes())
     as_root = ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []  # as in a container
     click.echo(f"Starting JupyterLab on {notebook}. Open it there, and choose Run > Run All Cells.", err=True)
     os.chdir(folder)

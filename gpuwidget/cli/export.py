@@ -1,13 +1,12 @@
 """`gpuwidget export`: a run as CSV, JSON, an HTML report or Parquet."""
 
 import sys
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuwidget.cli.output import json_text, print_json
+from gpuwidget.cli.output import format_of, json_text, print_json, refuse_overwriting
 from gpuwidget.errors import Error, tell
 from gpuwidget.flags import json_option, log_hints
 from gpuwidget.progress import progress
@@ -56,7 +55,7 @@ def export(
         raise Error("Parquet cannot go to standard output; give -o FILE.parquet.")
     if output == _STDOUT and sys.stdout is None:
         raise Error("Standard output is closed; give -o FILE.")
-    protect(files, output)
+    refuse_overwriting(files, output)
     with progress("Reading"):
         from gpuwidget.loading import load
         from gpuwidget.recording.files import write_report
@@ -74,20 +73,6 @@ def export(
         print_json(output=output, format=kind, samples=len(recording.samples))
     else:
         tell(f"Saved {output}")
-
-
-def format_of(output: str, formats: Sequence[str]) -> str:
-    """The one of `formats` that the output's suffix names."""
-    suffix = Path(output).suffix.lower().removeprefix(".")
-    if suffix not in formats:
-        raise Error(f"Cannot tell a format from {output!r}; end it in one of .{', .'.join(formats)}.")
-    return suffix
-
-
-def protect(files: Sequence[str], output: str) -> None:
-    """Refuse to write over a file that is being read."""
-    if Path(output).resolve() in {Path(file).resolve() for file in files}:
-        raise Error(f"{output!r} is also being read; write to another file.")
 
 
 def _chunks(recording: "Recording", kind: str, table: str | None) -> Iterable[str]:

@@ -1,10 +1,13 @@
-"""Output that several commands share."""
+"""What the commands share in writing their results: JSON, and the checks on an output file's name."""
 
 import json
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import click
 
+from gpuwidget.errors import Error
 from gpuwidget.text import storable
 
 JSON_VERSION = 1
@@ -18,3 +21,17 @@ def json_text(**content: Any) -> str:
 def print_json(**content: Any) -> None:
     """Print `json_text(**content)` to standard output."""
     click.echo(json_text(**content))
+
+
+def format_of(output: str, formats: Sequence[str]) -> str:
+    """The one of `formats` that the output's suffix names."""
+    suffix = Path(output).suffix.lower().removeprefix(".")
+    if suffix not in formats:
+        raise Error(f"Cannot tell a format from {output!r}; end it in one of .{', .'.join(formats)}.")
+    return suffix
+
+
+def refuse_overwriting(files: Sequence[str], output: str) -> None:
+    """Raise Error if the output is one of the files that are being read."""
+    if Path(output).resolve() in {Path(file).resolve() for file in files}:
+        raise Error(f"{output!r} is also being read; write to another file.")

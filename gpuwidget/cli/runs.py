@@ -2,8 +2,7 @@
 
 import click
 
-from gpuwidget.cli.export import format_of, protect
-from gpuwidget.cli.output import json_text, print_json
+from gpuwidget.cli.output import format_of, json_text, print_json, refuse_overwriting
 from gpuwidget.errors import tell
 from gpuwidget.flags import json_option
 
@@ -35,7 +34,7 @@ def runs(sources: tuple[str, ...], by: str | None, output: str | None, as_json: 
 
     table = listing.runs(sources if len(sources) > 1 else next(iter(sources), "."))
     if output:
-        protect(list(table["path"]), output)
+        refuse_overwriting(list(table["path"]), output)
     sums = None if by is None else listing.waste(table, by)
     flat = table if sums is None else sums.reset_index(names=f"by_{by}" if by in sums else by)
     document = {"runs" if sums is None else "groups": records(flat)}

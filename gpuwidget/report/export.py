@@ -95,7 +95,9 @@ def csv_chunks(table: pd.DataFrame) -> Iterator[str]:
         part = part.assign(**{str(name): texts[name].map(_inert, na_action="ignore") for name in texts})
         sink = pa.BufferOutputStream()
         options = pyarrow.csv.WriteOptions(include_header=start == 0)
-        pyarrow.csv.write_csv(pa.Table.from_pandas(part, preserve_index=False), sink, options)
+        rows = pa.Table.from_pandas(part, preserve_index=False)
+        headings = [_inert(name) for name in rows.column_names]  # a tag's name is the user's text too
+        pyarrow.csv.write_csv(rows.rename_columns(headings), sink, options)
         yield sink.getvalue().to_pybytes().decode()
 
 

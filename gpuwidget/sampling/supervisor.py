@@ -31,6 +31,10 @@ STOP_TIMEOUT = 2.5
 DRAIN_TIMEOUT = 0.5
 _CHOOSE_DEVICES = ("_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK")
 GATHER_SECONDS = 0.05
+PANEL_JOURNAL_LIMIT = 500 << 20
+"""A panel's journal lies in the home folder, which often has a quota, so its sampling ends at this size."""
+SLOW_DOWN_FROM, SLOW_DOWN_EVERY = 200 << 20, 50 << 20
+"""To put that end off, a local panel doubles its interval at the first size, and again after each further step."""
 
 
 class Supervisor:
@@ -62,6 +66,8 @@ class Supervisor:
             os.environ.get("SLURM_JOB_ID"),
         )
         self._suspensions = Suspensions(None if elsewhere else self._watched.pid, self._buffer)
+        self._options = options
+        self._sampler_environment: dict[str, str] | None = None
         self._next_launcher: Launcher | None = None
         self._remote = launcher.remote
         self._gather = GATHER_SECONDS if launcher.remote else 0.0
@@ -69,6 +75,7 @@ class Supervisor:
         self._life_check = Every(1.0)  # a program's connection usually tells of its end first
         self._ending: dict[str, Any] | None = None
         self._ended_at = 0.0
+        self._slow_down_at = SLOW_DOWN_FROM
 
     def run(self) -> None:
         """Serve until told to stop or the watched process ends, then write the end of the journal."""
@@ -119,6 +126,8 @@ class Supervisor:
         if self._ending is None:
             self._suspensions.check(time.monotonic())
             self._channel.finish_orphans(time.monotonic())
+            if self._settings["for_panel"]:
+                self._bound_journal()
         if self._next_launcher and not self._samplers.running and self._ending is None:
             self._buffer.say("options")
             self._samplers = SamplerPool(self._next_launcher, self._selector, self._buffer)
@@ -129,6 +138,25 @@ class Supervisor:
             self._end(over.at or time.monotonic(), interrupted=over.interrupted, reason=over.reason)
             if over.interrupted and over.reason:
                 self._buffer.say("notice", key="job", message=over.reason)
+
+    def _bound_journal(self) -> None:
+        """Sample a panel less often as its journal grows, and end it at the limit."""
+        size = self._journal.size
+        if size >= PANEL_JOURNAL_LIMIT:
+            reason = (
+                f"Sampling has ended, because the panel's journal has reached {PANEL_JOURNAL_LIMIT >> 20} MB."
+            )
+            self._buffer.say("notice", key="size", message=f"{reason} Save the panel, and start a new one.")
+            self._end(time.monotonic(), interrupted=False, reason=reason)
+        elif size >= self._slow_down_at and not self._remote:
+            self._slow_down_at = size + SLOW_DOWN_EVERY
+            interval = 2 * self._options["interval"]
+            self._restart_sampler(self._options | {"interval": interval}, self._sampler_environment)
+            self._buffer.say("info", interval=interval)
+            message = (
+                f"The panel's journal has passed {size >> 20} MB, so it now samples every {interval:g} s."
+            )
+            self._buffer.say("notice", key="size", message=message)
 
     def _read(self, seconds: float) -> bool:
         ready = self._selector.select(seconds)
@@ -163,14 +191,17 @@ class Supervisor:
             self._end_with_watched()
 
     def _change_options(self, options: dict[str, Any], environment: dict[str, str]) -> None:
-        """The new sampler starts only once the old one has ended."""
+        """Restart the sampler if these options, or the variables that choose devices, differ from its own."""
         masks = {name for name in (*environment, *os.environ) if name.endswith(_CHOOSE_DEVICES)}
-        if options != self._settings["options"] or any(
-            environment.get(n) != os.environ.get(n) for n in masks
-        ):
-            self._next_launcher = Launcher(options, self._watched.pid)
-            self._next_launcher.environment = child_environment(environment)
-            self._samplers.stop(time.monotonic())
+        if options != self._options or any(environment.get(n) != os.environ.get(n) for n in masks):
+            self._restart_sampler(options, child_environment(environment))
+
+    def _restart_sampler(self, options: dict[str, Any], environment: dict[str, str] | None) -> None:
+        """The new sampler starts only once the old one has ended."""
+        self._options, self._sampler_environment = options, environment
+        self._next_launcher = Launcher(options, self._watched.pid)
+        self._next_launcher.environment = environment
+        self._samplers.stop(time.monotonic())
 
     def _write(self) -> None:
         failed_before = self._journal.failure

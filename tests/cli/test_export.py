@@ -1,6 +1,8 @@
 import csv
 import io
 import json
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -89,3 +91,15 @@ def test_a_failure_is_one_line(saved, output, cause, monkeypatch):
     done = cli("export", saved, "-o", output)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert cause in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["out.html", "out.json", "out.parquet"])
+def test_a_write_that_fails_halfway_leaves_no_cut_file(saved, tmp_path, name):
+    folder = tmp_path / "full"
+    folder.mkdir()
+    export = [sys.executable, "-B", "-m", "gpuwidget", "export", saved, "-o", folder / name]
+    done = subprocess.run(
+        ["sh", "-c", 'ulimit -f 1; exec "$@"', "sh", *export], capture_output=True, check=False
+    )
+    assert (done.returncode, b"File too large" in done.stderr, list(folder.iterdir())) == (1, True, [])

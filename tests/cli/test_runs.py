@@ -57,3 +57,9 @@ def test_json_has_null_for_the_unknown_and_csv_keeps_text_as_text(folder, tmp_pa
 
 def test_an_empty_folder_says_how_to_give_logs(tmp_path):
     assert "logs/*.csv" in printed(tmp_path)
+
+
+def test_a_tags_name_is_no_formula_in_a_csv_header(tmp_path):
+    saved(tmp_path, a=timed("a", 10, tags={"=1+1": "x"}))
+    printed(tmp_path, "-o", tmp_path / "runs.csv")
+    assert pd.read_csv(tmp_path / "runs.csv").columns[-1] == "'=1+1"
