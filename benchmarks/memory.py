@@ -15,12 +15,12 @@ FAST_CLOCK = f"""
 import sys
 if "gpuwidget.sampling.sampler " in " ".join(sys.orig_argv):
     import select, time, types
-    from gpuwidget.sampling import sampler, schedule
+    from gpuwidget.sampling.sampler import loop, schedule
     from gpuwidget.sources.nvml import gpm
 
     zero = time.monotonic()
     fast = types.SimpleNamespace(monotonic=lambda: zero + (time.monotonic() - zero) * {SPEED})
-    sampler.time = schedule.time = gpm.time = fast
+    loop.time = schedule.time = gpm.time = fast
     schedule.select = types.SimpleNamespace(select=lambda *given: select.select(*given[:3], given[3] / {SPEED}))
 """
 

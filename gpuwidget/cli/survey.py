@@ -9,7 +9,7 @@ from gpuwidget.journal import protocol
 from gpuwidget.journal.state import DeviceState, JournalState
 from gpuwidget.journal.tail import Batch, JournalTail, parse_sample
 from gpuwidget.options import Options
-from gpuwidget.sampling.session import Session
+from gpuwidget.sampling.client.session import Session
 from gpuwidget.sources.reasons import WARMING_UP
 
 READING_TIMEOUT = 3.0  # for the rates that need a second reading

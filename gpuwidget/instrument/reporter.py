@@ -17,7 +17,7 @@ from gpuwidget.instrument.shell import fatal_exception
 from gpuwidget.instrument.span_log import span_log
 from gpuwidget.instrument.stack_log import stack_log
 from gpuwidget.instrument.work_log import work_log
-from gpuwidget.sampling.budget import Budget
+from gpuwidget.pacing import Budget
 from gpuwidget.threads import start_thread
 
 SHORTEST_TICK = 0.25

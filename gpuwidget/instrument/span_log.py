@@ -7,7 +7,7 @@ from collections import deque
 from typing import Any
 
 from gpuwidget.instrument import outlets
-from gpuwidget.sampling.budget import Budget
+from gpuwidget.pacing import Budget
 
 QUICK_SECONDS = 0.2
 NAMES_REMEMBERED = 1000

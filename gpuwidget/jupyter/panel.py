@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpuwidget.instrument.shell import current_shell
 from gpuwidget.jupyter.registry import PanelEntry, Registry, own_registry
-from gpuwidget.sampling.poller import Latest, Poller, latest_of
+from gpuwidget.sampling.client.poller import Latest, Poller, latest_of
 
 if TYPE_CHECKING:
     from gpuwidget.jupyter.outputs import Outputs

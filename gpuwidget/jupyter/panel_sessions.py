@@ -9,7 +9,7 @@ from gpuwidget.jupyter.registry import OWN_GPUS, PanelEntry, Registry
 from gpuwidget.options import Options
 from gpuwidget.recording import panel_files
 from gpuwidget.recording.recorder import describe_run
-from gpuwidget.sampling.session import Session
+from gpuwidget.sampling.client.session import Session
 
 
 def start(

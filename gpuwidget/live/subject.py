@@ -19,7 +19,7 @@ from gpuwidget.loading import load
 from gpuwidget.recording import files
 from gpuwidget.recording.journal_reader import read_journal
 from gpuwidget.recording.model import Recording
-from gpuwidget.sampling.liveness import writer_is_gone
+from gpuwidget.sampling.client.liveness import writer_is_gone
 
 DIAGNOSIS_SECONDS = 1.0
 

@@ -23,7 +23,7 @@ from gpuwidget.instrument.shell import current_shell
 from gpuwidget.journal.tail import state_at_both_ends
 from gpuwidget.recording import files
 from gpuwidget.sampling.children import child_environment, python_command
-from gpuwidget.sampling.liveness import writer_is_gone
+from gpuwidget.sampling.client.liveness import writer_is_gone
 from gpuwidget.streams import reserve_standard_descriptors
 from gpuwidget.threads import start_thread
 

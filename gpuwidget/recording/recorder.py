@@ -23,8 +23,8 @@ from gpuwidget.journal.state import JournalState
 from gpuwidget.masking import command_facts
 from gpuwidget.options import DeviceChoice, Options, check_options
 from gpuwidget.recording import files
-from gpuwidget.sampling.poller import Latest, Poller, latest_of
-from gpuwidget.sampling.session import Session
+from gpuwidget.sampling.client.poller import Latest, Poller, latest_of
+from gpuwidget.sampling.client.session import Session
 from gpuwidget.text import storable, valid_text
 from gpuwidget.threads import signals_blocked
 

@@ -44,23 +44,3 @@ def child_environment(watched: Mapping[str, str] | None = None) -> dict[str, str
         del environment[name]
     python = {name: value for name, value in os.environ.items() if name.startswith("PYTHON")}
     return environment | python | {MONITOR_MARK: "1"}
-
-
-class Outbox:
-    """A pipe's write end. What the reader is not ready for waits here."""
-
-    def __init__(self, descriptor: int) -> None:
-        os.set_blocking(descriptor, False)
-        self.descriptor = descriptor
-        self.pending = bytearray()
-
-    def send(self, data: bytes = b"") -> None:
-        """Write as much as the pipe takes now."""
-        self.pending += data
-        try:
-            while self.pending:
-                del self.pending[: os.write(self.descriptor, self.pending)]
-        except BlockingIOError:
-            return
-        except OSError:  # the reader is gone
-            self.pending.clear()

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gpuwidget.journal.protocol import Event
-from gpuwidget.sampling.budget import Budget
+from gpuwidget.pacing import Budget
 
 EDGE_ORDER = b"edge "
 """Followed by its time on the supervisor's clock, how long ago that was, and 1 for a beginning."""

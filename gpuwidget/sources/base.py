@@ -106,25 +106,6 @@ class Reading:
         self.processes = None
 
 
-class Every:
-    """Paces a slow-changing or costly reading."""
-
-    def __init__(self, period: float) -> None:
-        self._period = period * 0.95  # ticks jitter
-        self._last = -float("inf")
-
-    def due(self, now: float) -> bool:
-        """True at most once in a period."""
-        if now - self._last < self._period:
-            return False
-        self._last = now
-        return True
-
-    def reset(self) -> None:
-        """Make it due at once."""
-        self._last = -float("inf")
-
-
 class Guard(Protocol):
     """The watchdog, as a source sees it."""
 
@@ -134,7 +115,7 @@ class Guard(Protocol):
 
 
 @dataclass
-class Context:
+class SourceContext:
     """What the sampler gives every source."""
 
     options: Options
@@ -175,7 +156,7 @@ class Context:
         return [device for device in found if not device.unidentified] or found[:1]
 
 
-class Source(Protocol):
+class DeviceSource(Protocol):
     """Reads one vendor's devices."""
 
     name: str

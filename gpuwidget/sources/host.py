@@ -10,6 +10,7 @@ from typing import NamedTuple
 import psutil
 
 from gpuwidget.devices import Process
+from gpuwidget.system import processes
 
 RESCAN_SECONDS = 3.0
 LOOKS_AT_OUTSIDER = 2  # the first may come between fork and exec, before the job's environment is set
@@ -27,19 +28,15 @@ class HostUse(NamedTuple):
 
 
 class ProcessTree:
-    """A process and its descendants."""
+    """A process and its descendants, other than gpuwidget's own."""
 
-    def __init__(self, root: int, monitor_mark: str) -> None:
-        """Processes with the variable `monitor_mark` in their environment are our own, and are left out."""
+    def __init__(self, root: int) -> None:
         self._root = root
-        self._monitor_mark = f"\0{monitor_mark}=".encode()
         self._members: dict[int, psutil.Process] = {}
-        self._monitors: set[int] = set()
         self._cpu_seconds: dict[int, float] = {}
         self._memory = 0
         self._scanned = self._measured = -float("inf")
         self._cores = os.cpu_count() or 1
-        self._lists_children = Path(f"/proc/self/task/{os.getpid()}/children").exists()
         self._shares_driver_pids = False
         with suppress(OSError):
             self._shares_driver_pids = str(Path("/proc/self/ns/pid").readlink()) == _HOST_PID_NAMESPACE
@@ -96,31 +93,14 @@ class ProcessTree:
         return process.pid == self._root or any(parent.pid == self._root for parent in process.parents())
 
     def _rescan(self) -> None:
-        members, waiting = {}, [self._root]
-        monitors: set[int] = set()
-        while waiting:
-            pid = waiting.pop()
-            with suppress(psutil.Error, OSError):
-                members[pid] = self._members.get(pid) or psutil.Process(pid)
-                children = self._children(members[pid])
-                monitors.update(filter(self._is_monitor, children))
-                waiting += [child for child in children if child not in monitors]
-        self._members, self._monitors = members, monitors
+        pids = [self._root, *processes.descendants(self._root, skip=self._is_monitor)]
+        found = {pid: self._members.get(pid) or processes.find(pid) for pid in pids}
+        self._members = {pid: process for pid, process in found.items() if process}
         with suppress(OSError, AttributeError):  # macOS has no affinity
             self._cores = len(os.sched_getaffinity(self._root))
 
     def _is_monitor(self, pid: int) -> bool:
-        return pid in self._monitors or (pid not in self._members and self._monitor_mark in _environment(pid))
-
-    def _children(self, process: psutil.Process) -> list[int]:
-        if not self._lists_children:
-            return [child.pid for child in process.children()]
-        # psutil reads every process on the node for this, which is costly on a crowded one.
-        children: list[int] = []
-        for task in os.listdir(f"/proc/{process.pid}/task"):  # noqa: PTH208
-            with suppress(OSError), open(f"/proc/{process.pid}/task/{task}/children", "rb", 0) as file:  # noqa: PTH123
-                children += map(int, file.read().split())
-        return children
+        return pid not in self._members and processes.is_monitor(pid)
 
 
 def _cpu_seconds(process: psutil.Process) -> float:
@@ -131,17 +111,11 @@ def _cpu_seconds(process: psutil.Process) -> float:
     )  # clock_getcpuclockid(3): one system call, and no parsing
 
 
-def _environment(pid: int) -> bytes:
-    with suppress(OSError):
-        return b"\0" + Path(f"/proc/{pid}/environ").read_bytes()
-    return b""
-
-
 class UserProcesses(ProcessTree):
     """Where there is no kernel to descend from: this user's processes on a node, or those of one Slurm job."""
 
-    def __init__(self, job: str | None, monitor_mark: str) -> None:
-        super().__init__(os.getpid(), monitor_mark)
+    def __init__(self, job: str | None) -> None:
+        super().__init__(os.getpid())
         self._job = job
         self._refusals: dict[tuple[int, int], int] = {}
         node = os.environ.get("SLURMD_NODENAME")
@@ -151,11 +125,9 @@ class UserProcesses(ProcessTree):
         return process.pid in self._members or self._belongs(process)
 
     def _belongs(self, process: psutil.Process) -> bool:
-        if process.uids().real != os.getuid():
+        if process.uids().real != os.getuid() or processes.is_monitor(process.pid):
             return False
-        environment = _environment(process.pid)
-        if self._monitor_mark in environment:
-            return False
+        environment = processes.environment_of(process.pid)
         # A worker that sets its own title overwrites its environment, and is known by its parent.
         in_job = all(mark in environment for mark in self._job_marks)
         return self._job is None or in_job or process.ppid() in self._members

@@ -9,7 +9,7 @@ from dataclasses import replace
 from gpuwidget.devices import Device, Process
 from gpuwidget.metrics import BOARD_METRICS
 from gpuwidget.profiles import MODELS, gpu_share
-from gpuwidget.sources.base import Context, Reading
+from gpuwidget.sources.base import Reading, SourceContext
 from gpuwidget.sources.reasons import NOT_UNDER_MIG, OF_THE_BOARD, SEE_SLICES
 from gpuwidget.units import GIB
 
@@ -21,12 +21,12 @@ _STRAGGLER = "5"
 
 
 class SimulatedSource:
-    """A `Source` that makes its values up, and marks its devices as simulated."""
+    """A `DeviceSource` that makes its values up, and marks its devices as simulated."""
 
     name = _SOURCE
     driver: str | None = None
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: SourceContext) -> None:
         self._context = context
         self._scene = context.options.simulate
         self._noise = random.Random(0)
@@ -82,7 +82,7 @@ class SimulatedSource:
         )
 
     def read(self, now: float) -> list[Reading]:
-        """As `Source.read`."""
+        """As `DeviceSource.read`."""
         self._started = self._started or now
         elapsed = now - self._started
         for reading in self._readings:

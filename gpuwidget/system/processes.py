@@ -19,6 +19,28 @@ _LISTS_CHILDREN = Path(f"/proc/self/task/{os.getpid()}/children").exists()
 _PR_SET_PDEATHSIG = 1
 
 
+def find(pid: int) -> psutil.Process | None:
+    """A handle on the process, which never comes to mean a later one with the same pid. None if it has ended."""
+    with suppress(psutil.Error):
+        return psutil.Process(pid)
+    return None
+
+
+def is_alive(process: psutil.Process) -> bool:
+    """False for a zombie too, unless only its main thread has ended, which looks the same."""
+    with suppress(psutil.Error):
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    return False
+
+
+def descendants(root: int, skip: Callable[[int], bool] = lambda pid: False) -> list[int]:
+    """All the processes below `root`, parents first, without those that `skip` picks and all below them."""
+    tree = [root]
+    for pid in tree:  # the list grows as it is gone through
+        tree += (child for child in children(pid) if not skip(child))
+    return tree[1:]
+
+
 def children(pid: int) -> list[int]:
     """The children of a process, or none if it has ended."""
     found: list[int] = []
@@ -72,9 +94,7 @@ def start_detached(
     )
     if not shell.stdout:  # the shell could not fork
         raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))
-    with suppress(psutil.NoSuchProcess):
-        return psutil.Process(int(shell.stdout))
-    return None
+    return find(int(shell.stdout))
 
 
 def killed_with_parent() -> Callable[[], object]:

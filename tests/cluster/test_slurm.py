@@ -15,7 +15,7 @@ import pytest
 
 import gpuwidget as gw
 from gpuwidget.options import check_options
-from gpuwidget.sampling.session import Session
+from gpuwidget.sampling.client.session import Session
 from tests.cluster.servers import NODES, needs_namespace
 from tests.helpers import cli, record_briefly, wait_for
 from tests.sampling.processes import gaps, messages, on_node, samplers_of, supervisor_of, wait_for_samples

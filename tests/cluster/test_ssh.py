@@ -139,7 +139,9 @@ def test_a_link_that_goes_silent_is_given_up_and_made_again(sshd, driver, path):
 def test_a_sampler_that_hears_nothing_leaves_the_node_and_is_started_again(
     sshd, driver, python_by_node, tmp_path, path
 ):
-    impatient = "from gpuwidget.sampling import supervisor_link\nsupervisor_link.SILENCE_TIMEOUT = 4\n"
+    impatient = (
+        "from gpuwidget.sampling.sampler import supervisor_link\nsupervisor_link.SILENCE_TIMEOUT = 4\n"
+    )
     (tmp_path / "sitecustomize.py").write_text(impatient)
     python_by_node(n1=f"env PYTHONPATH={tmp_path}:{Path(gw.__file__).parents[1]} {sys.executable}")
     with gw.record(path, hosts="n1", interval=0.5) as recorder:

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 
 BACKOFF = 0.2
 SHORTER_WAITS = f"""
-from gpuwidget.sampling import node
+from gpuwidget.sampling.supervisor import node
 node.FIRST_BACKOFF, node.FIRST_AVOIDANCE = {BACKOFF}, 1.5
 """
 
@@ -30,7 +30,7 @@ def timeouts(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("startup")
     (folder / "sitecustomize.py").write_text(SHORTER_WAITS)
     monkeypatch.setenv("PYTHONPATH", f"{folder}{os.pathsep}{Path(gw.__file__).parents[1]}")
-    monkeypatch.setattr("gpuwidget.sampling.session.STOP_TIMEOUT", 60)
+    monkeypatch.setattr("gpuwidget.sampling.client.session.STOP_TIMEOUT", 60)
 
 
 def rows_of(recording, unit):
@@ -148,7 +148,7 @@ def test_stop_returns_while_a_call_hangs(driver, path, call):
 
 
 def test_stop_gives_up_on_a_supervisor_that_does_not_answer(driver, path, monkeypatch):
-    monkeypatch.setattr("gpuwidget.sampling.session.STOP_TIMEOUT", 0.1)
+    monkeypatch.setattr("gpuwidget.sampling.client.session.STOP_TIMEOUT", 0.1)
     gpu = driver.gpu()
     recorder = gw.record(path, interval=0.1)
     wait_for_reading(recorder, gpu, known=True, count=1)

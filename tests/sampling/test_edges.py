@@ -7,9 +7,9 @@ import pytest
 
 import gpuwidget as gw
 from gpuwidget.journal.protocol import Event
-from gpuwidget.sampling import schedule
 from gpuwidget.sampling.edges import Edge, Edges, before_the_edge
-from gpuwidget.sampling.schedule import Schedule
+from gpuwidget.sampling.sampler import schedule
+from gpuwidget.sampling.sampler.schedule import Schedule
 from tests.helpers import wait_for
 from tests.standin.driver import GIB
 

@@ -12,7 +12,7 @@ from unittest import mock
 from gpuwidget.journal import protocol
 from gpuwidget.options import check_options
 from gpuwidget.recording.journal_reader import read_journal
-from gpuwidget.sampling.sampler import Sampler
+from gpuwidget.sampling.sampler.loop import Sampler
 
 
 class Sampling:

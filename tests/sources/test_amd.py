@@ -13,7 +13,7 @@ from gpuwidget.options import Options
 from gpuwidget.sources.amd import AmdSource
 from gpuwidget.sources.amd.kfd import read_topology
 from gpuwidget.sources.amd.visibility import visible_nodes
-from gpuwidget.sources.base import Context
+from gpuwidget.sources.base import SourceContext
 from gpuwidget.sources.drm import sysfs
 from gpuwidget.sources.host import ProcessTree
 from tests.helpers import record_briefly, wait_for
@@ -188,7 +188,7 @@ def test_a_sleeping_card_is_left_asleep_and_recovers(tree, path):
 @pytest.mark.parametrize("code", [errno.EBUSY, errno.EPERM])
 def test_a_card_that_refuses_is_asleep_and_keeps_its_memory(tree, monkeypatch, code):
     tree.amd(3)
-    source = AmdSource(Context(Options(), "node", ProcessTree(os.getpid(), 0), lambda *_: nullcontext()))
+    source = AmdSource(SourceContext(Options(), "node", ProcessTree(os.getpid()), lambda *_: nullcontext()))
     read = sysfs.read
 
     def refuse(file):

@@ -14,7 +14,7 @@ import gpuwidget as gw
 from gpuwidget.options import check_options
 from gpuwidget.recording.recorder import Recorder
 from gpuwidget.sources.dcgm import advice, command, stream
-from gpuwidget.sources.dcgm.listing import Entity, Place, rows
+from gpuwidget.sources.dcgm.parsing import DeviceAddress, Entity, rows
 from tests.helpers import alive, record_briefly, wait_for
 from tests.sampling.processes import supervisor_of
 from tests.sources.lookup import last, note, series, wait_for_sample
@@ -188,7 +188,7 @@ def test_a_dcgmi_that_hangs_from_the_start_holds_nothing_up(gpu, dcgmi, path):
 
 @pytest.mark.slow
 def test_a_silent_dcgmi_is_ended(gpu, dcgmi, monkeypatch):
-    place = Place(gpu.uuid, None)
+    place = DeviceAddress(gpu.uuid, None)
     source = stream.Stream([place], 0.1, stream.MAIN_FIELDS)
     try:
         wait_for(lambda: isinstance(source.take(place, time.monotonic()), dict))
@@ -208,7 +208,7 @@ def test_renumbered_instances_are_looked_up_again(dcgmi, monkeypatch):
     monkeypatch.setattr(stream, "RECHECK_SECONDS", 0.2)
     dcgmi.gpu("GPU-aaaa")
     dcgmi.instance("GPU-aaaa", 5, SMACT=0.5)
-    place = Place("GPU-aaaa", 5)
+    place = DeviceAddress("GPU-aaaa", 5)
     source = stream.Stream([place], 0.1, stream.MAIN_FIELDS)
     try:
         wait_for(lambda: source.take(place, time.monotonic()) == {"sm_active": 50})

@@ -4,12 +4,12 @@ import itertools
 import os
 import subprocess
 from contextlib import ExitStack
-from pathlib import Path
 from unittest import mock
 
 import pytest
 
 from gpuwidget.sources.host import RESCAN_SECONDS, UserProcesses
+from gpuwidget.system import processes
 
 JOB = f"job-{os.getpid()}"
 IN_JOB = {"SLURM_JOB_ID": JOB, "SLURMD_NODENAME": "n1"}
@@ -18,8 +18,8 @@ IN_JOB = {"SLURM_JOB_ID": JOB, "SLURMD_NODENAME": "n1"}
 @pytest.fixture
 def rescan(monkeypatch):
     monkeypatch.setenv("SLURMD_NODENAME", "n1")
-    processes, clock = UserProcesses(JOB, "MONITOR"), itertools.count(step=RESCAN_SECONDS)
-    return lambda: set(processes.pids(next(clock)))
+    tree, clock = UserProcesses(JOB), itertools.count(step=RESCAN_SECONDS)
+    return lambda: set(tree.pids(next(clock)))
 
 
 @pytest.fixture
@@ -42,12 +42,18 @@ def run(process, command):
 
 
 def test_outsiders_are_not_read_again_and_newcomers_are_still_found(rescan, shell):
-    worker, other_job, monitor = shell(**IN_JOB), shell(SLURM_JOB_ID="1"), shell(**IN_JOB, MONITOR="1")
+    worker, other_job, monitor = (
+        shell(**IN_JOB),
+        shell(SLURM_JOB_ID="1"),
+        shell(**IN_JOB, GPUWIDGET_MONITOR="1"),
+    )
     assert rescan() == rescan() == {worker.pid}
     newcomer = shell(**IN_JOB)
-    with mock.patch.object(Path, "read_bytes", autospec=True, side_effect=Path.read_bytes) as read_bytes:
+    with mock.patch.object(
+        processes, "environment_of", side_effect=processes.environment_of
+    ) as environment_of:
         assert rescan() == rescan() == {worker.pid, newcomer.pid}
-    read = {int(call.args[0].parent.name) for call in read_bytes.call_args_list}
+    read = {call.args[0] for call in environment_of.call_args_list}
     assert read & {other_job.pid, monitor.pid, newcomer.pid} == {newcomer.pid}
 
 

@@ -9,11 +9,11 @@ import pytest
 
 import gpuwidget as gw
 from gpuwidget.options import Options
-from gpuwidget.sources.base import Context
+from gpuwidget.sources.base import SourceContext
 from gpuwidget.sources.host import ProcessTree
 from gpuwidget.sources.intel import IntelSource, handles
-from gpuwidget.sources.intel.affinity import claims
 from gpuwidget.sources.intel.clients import BusyTime
+from gpuwidget.sources.intel.visibility import claims
 from gpuwidget.sources.reasons import WARMING_UP
 from tests.helpers import record_briefly
 from tests.sources.lookup import last, mine, note, wait_for_sample
@@ -38,7 +38,7 @@ def xe_keys(cycles, total):
 @pytest.fixture
 def read_at(tree, monkeypatch):
     """Reads the source in this process, at a time that the test sets, so that rates are exact."""
-    source = IntelSource(Context(Options(), "node", ProcessTree(ME, 0), lambda *_: nullcontext()))
+    source = IntelSource(SourceContext(Options(), "node", ProcessTree(ME), lambda *_: nullcontext()))
 
     def read(now):
         with monkeypatch.context() as patch:

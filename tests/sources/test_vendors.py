@@ -59,7 +59,7 @@ def test_absent_vendors_are_not_mentioned_beside_a_broken_one(tree, driver, path
 
 @pytest.mark.slow
 def test_the_sources_import_nothing_heavy():
-    script = "import sys, gpuwidget.sources.registry; print(*sys.modules)"
+    script = "import sys, gpuwidget.sources.vendors; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert not {"numpy", "pandas", "ipywidgets", "traitlets"} & set(loaded.split())
 

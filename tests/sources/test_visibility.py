@@ -1,7 +1,7 @@
 import pytest
 
 from gpuwidget.devices import Device
-from gpuwidget.sources.nvml.discovery import Card, Slice, unidentified_board
+from gpuwidget.sources.nvml.discovery import BoardLayout, Slice, unidentified_board
 from gpuwidget.sources.nvml.visibility import numbered_devices, visible_devices
 
 
@@ -10,10 +10,12 @@ def device(uuid, instance=None):
 
 
 CARDS = [
-    Card(device("GPU-aa11"), None),
-    Card(device("GPU-aa22"), None),
-    Card(device("GPU-cc33"), [Slice(None, device("MIG-d1", 2), 0), Slice(None, device("MIG-e2", 9), 0)]),
-    Card(device("GPU-ff44"), []),
+    BoardLayout(device("GPU-aa11"), None),
+    BoardLayout(device("GPU-aa22"), None),
+    BoardLayout(
+        device("GPU-cc33"), [Slice(None, device("MIG-d1", 2), 0), Slice(None, device("MIG-e2", 9), 0)]
+    ),
+    BoardLayout(device("GPU-ff44"), []),
 ]
 
 
@@ -63,5 +65,8 @@ def test_cuda_numbers_one_slice_in_all_or_one_for_each_instance(release, visible
 
 @pytest.mark.parametrize(("mask", "expected"), [("GPU-aa11", "0"), ("GPU-99,GPU-aa11", "1 0"), ("7", "")])
 def test_a_uuid_that_nobody_has_is_taken_for_the_gpu_that_cannot_tell_its_own(mask, expected):
-    cards = [Card(Device(node="n", uuid="GPU-aa11", index="0"), None), Card(unidentified_board(1, "n"), None)]
+    cards = [
+        BoardLayout(Device(node="n", uuid="GPU-aa11", index="0"), None),
+        BoardLayout(unidentified_board(1, "n"), None),
+    ]
     assert [found.index for found in visible_devices(mask, cards)] == expected.split()

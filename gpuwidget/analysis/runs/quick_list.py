@@ -11,7 +11,7 @@ from gpuwidget.analysis.runs.search import recordings_in
 from gpuwidget.errors import Error
 from gpuwidget.journal.tail import state_at_both_ends
 from gpuwidget.recording import storage
-from gpuwidget.sampling.liveness import LONGEST_SILENCE
+from gpuwidget.sampling.client.liveness import LONGEST_SILENCE
 
 
 def list_folder(folder: Path) -> list[dict[str, Any]]:

@@ -15,7 +15,7 @@ from gpuwidget.jupyter.registry import OWN_GPUS, PanelEntry, Registry
 from gpuwidget.jupyter.server.cell_listener import CellListener, RunningCell
 from gpuwidget.options import Options
 from gpuwidget.recording import panel_files
-from gpuwidget.sampling.session import Session
+from gpuwidget.sampling.client.session import Session
 
 START_TIMEOUT = 20.0
 _ELSEWHERE = (

@@ -6,8 +6,7 @@ import sys
 from typing import Any
 
 from gpuwidget.sampling.children import NOT_IMPORTABLE, python_command
-from gpuwidget.sampling.launchers import Launcher, describe_exit
-from gpuwidget.sampling.node import Trouble
+from gpuwidget.sampling.launcher import Launcher, SamplerExit, describe_exit
 from gpuwidget.system.processes import MONITOR_MARK
 
 REMOTE_PYTHON = "GPUWIDGET_REMOTE_PYTHON"
@@ -37,10 +36,10 @@ class RemoteLauncher(Launcher):
         python = python_command("sampling.sampler", self._settings | settings | {"node": node}, self._python)
         return ["/bin/sh", "-c", _WRAPPER, node, *python]
 
-    def explain_link(self, status: int, last_words: str) -> Trouble:
-        return Trouble(describe_exit("The link to the sampler", status, last_words))
+    def explain_link(self, status: int, last_words: str) -> SamplerExit:
+        return SamplerExit(describe_exit("The link to the sampler", status, last_words))
 
-    def explain_exit(self, status: int, last_words: str) -> Trouble:
+    def explain_exit(self, status: int, last_words: str) -> SamplerExit:
         python = shlex.join(self._python or [sys.executable])
         if status in (126, 127):
             message = f"{python} cannot be run there; set {REMOTE_PYTHON} to a Python that has gpuwidget."
@@ -48,4 +47,4 @@ class RemoteLauncher(Launcher):
             message = f"{python} cannot import gpuwidget there; install it, or set {REMOTE_PYTHON}."
         else:
             return super().explain_exit(status, last_words)
-        return Trouble(message, lasting=True)
+        return SamplerExit(message, lasting=True)

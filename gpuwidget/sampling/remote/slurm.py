@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpuwidget.errors import Error
-from gpuwidget.sampling.launchers import OverError
-from gpuwidget.sampling.remote import scontrol
+from gpuwidget.sampling.launcher import NothingToSampleError
 from gpuwidget.sampling.remote.launcher import RemoteLauncher
+from gpuwidget.system import slurm
 
 COMPLETING_TIMEOUT = 10.0
 MOST_STEPS = 2000  # a job may start only so many (MaxStepCount, 40,000 by default), and they are the user's
@@ -58,7 +58,7 @@ class SlurmLauncher(RemoteLauncher):
         self._network: list[str] = []
         self._billing: dict[str, str] = {}
         self._departed: set[str] = set()
-        self._over: OverError | None = None
+        self._over: NothingToSampleError | None = None
         self._live_at = 0.0
         self._steps = 0
         self._asking = threading.Thread(target=self._attach, daemon=True)
@@ -66,8 +66,8 @@ class SlurmLauncher(RemoteLauncher):
 
     def _attach(self) -> None:
         try:
-            release = scontrol.check_version()
-            job = scontrol.show_job(self._job)
+            release = slurm.check_version()
+            job = slurm.show_job(self._job)
             if job is None:
                 raise Error(f"Slurm knows no job {self._job}; `squeue --me` lists yours.")
             if job.state in ("PENDING", "CONFIGURING", "SUSPENDED"):
@@ -76,11 +76,11 @@ class SlurmLauncher(RemoteLauncher):
                 raise Error(f"Job {self._job} has ended ({job.state}); only a running job can be sampled.")
             self._job, self._billing = job.id, dict(job.billing)
             # Other network plugins give this flag other meanings, and 22.05 does not have the value.
-            if release > scontrol.OLDEST and scontrol.has_slingshot():
+            if release > slurm.OLDEST and slurm.has_slingshot():
                 self._network = ["--network=no_vni"]
-            self._gpus = scontrol.gpus_by_node(job)
+            self._gpus = slurm.gpus_by_node(job)
         except Error as error:
-            self._over = OverError(str(error), interrupted=True)
+            self._over = NothingToSampleError(str(error), interrupted=True)
 
     def nodes(self) -> Sequence[str]:
         if self._over:
@@ -153,13 +153,15 @@ class SlurmLauncher(RemoteLauncher):
             else f" ({'REQUEUED' if state == 'PENDING' else state})"
         )
         cut_short = state not in (*_RAN_TO_ITS_END, *_LIVE)
-        self._over = OverError(f"Job {self._job} has ended{how}.", interrupted=cut_short, at=asked_at)
+        self._over = NothingToSampleError(
+            f"Job {self._job} has ended{how}.", interrupted=cut_short, at=asked_at
+        )
 
     def _state(self) -> str | None:
         try:
-            job = scontrol.show_job(self._job)
+            job = slurm.show_job(self._job)
             if job and job.state == "RUNNING":
-                self._departed = self._gpus.keys() - scontrol.gpus_by_node(job)
+                self._departed = self._gpus.keys() - slurm.gpus_by_node(job)
         except Error:
             return "RUNNING"  # jobs run on while the controller is away
         return job.state if job else None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpuwidget.journal import protocol
-from gpuwidget.sampling.node import Trouble
+from gpuwidget.sampling.launcher import SamplerExit
 from gpuwidget.sampling.remote.launcher import RemoteLauncher
 
 _SSH_OPTIONS = (
@@ -40,11 +40,11 @@ class SshLauncher(RemoteLauncher):
         flags = [f"-o{option}" for option in _SSH_OPTIONS]
         return ["ssh", "-T", "-x", "-a", *flags, "--", self._hosts[nodes[0]], line]
 
-    def explain_link(self, status: int, last_words: str) -> Trouble:
+    def explain_link(self, status: int, last_words: str) -> SamplerExit:
         # Sites lock out users who keep failing to log in.
         if re.search("Permission denied|Host key verification failed|authentication failures", last_words):
             message = (
                 f"ssh cannot log in without a prompt ({last_words.rstrip('.')}); make `ssh HOST true` work."
             )
-            return Trouble(message, lasting=True)
+            return SamplerExit(message, lasting=True)
         return super().explain_link(status, last_words)

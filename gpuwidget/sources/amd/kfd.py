@@ -9,7 +9,7 @@ from gpuwidget.sources.drm import sysfs
 _KFD = "/sys/class/kfd/kfd"
 
 
-class Node(NamedTuple):
+class KfdNode(NamedTuple):
     """A GPU, one die of an MI250, or one partition of an MI300."""
 
     number: int
@@ -25,7 +25,7 @@ class Node(NamedTuple):
 class Topology(NamedTuple):
     """KFD's GPU nodes, as far as we may read them."""
 
-    nodes: list[Node]
+    nodes: list[KfdNode]
     """In KFD's order, which is not bus order."""
     denied: int
     """How many more nodes the device cgroup keeps us from reading: other jobs' GPUs."""
@@ -50,11 +50,11 @@ def _numbers(content: str) -> dict[str, int]:
     return {key: int(value) for key, value in sysfs.pairs(content, " ").items() if value.isdecimal()}
 
 
-def _describe(number: int, folder: str, facts: dict[str, int], buses: Collection[str]) -> Node:
+def _describe(number: int, folder: str, facts: dict[str, int], buses: Collection[str]) -> KfdNode:
     location = facts.get("location_id", 0)
     slot = f"{facts.get('domain', 0):04x}:{location >> 8:02x}:{location >> 3 & 31:02x}"
     exact = f"{slot}.{location & 7}"
-    return Node(
+    return KfdNode(
         number=number,
         bus=exact if exact in buses else f"{slot}.0",  # a partition has its number in the function bits
         pci_id=f"{facts.get('vendor_id', 0):04x}:{facts.get('device_id', 0):04x}",
@@ -66,7 +66,7 @@ def _describe(number: int, folder: str, facts: dict[str, int], buses: Collection
     )
 
 
-def memory_by_process(nodes: Sequence[Node]) -> dict[int, int] | None:
+def memory_by_process(nodes: Sequence[KfdNode]) -> dict[int, int] | None:
     """The bytes that each host pid holds on these nodes; None if that cannot be known."""
     folder = sysfs.rooted(f"{_KFD}/proc")
     ids = [node.gpu_id for node in nodes if node.gpu_id]

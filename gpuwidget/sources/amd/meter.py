@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from gpuwidget.devices import SHARED_MEMORY, Device
 from gpuwidget.metrics import METRICS
-from gpuwidget.sources.amd.kfd import Node, memory_by_process
-from gpuwidget.sources.base import Context, Every, Reading
+from gpuwidget.pacing import Every
+from gpuwidget.sources.amd.kfd import KfdNode, memory_by_process
+from gpuwidget.sources.base import Reading, SourceContext
 from gpuwidget.sources.drm import sysfs
 from gpuwidget.sources.drm.cards import ASLEEP, Card, model_name
 from gpuwidget.sources.reasons import NOT_REPORTED, Reason
@@ -25,7 +26,9 @@ _SMALLEST_CARD = GIB  # less VRAM than this is an APU's carve-out
 class AmdMeter:
     """Keeps `reading` current for one card and its KFD nodes."""
 
-    def __init__(self, card: Card, nodes: Sequence[Node], uuid: str | None, context: Context) -> None:
+    def __init__(
+        self, card: Card, nodes: Sequence[KfdNode], uuid: str | None, context: SourceContext
+    ) -> None:
         self.card = card
         self.nodes = nodes
         self.two_dies = card.pci_id in _TWO_DIES

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Sequence
 
-from gpuwidget.sources.amd.kfd import Node, Topology, read_topology
+from gpuwidget.sources.amd.kfd import KfdNode, Topology, read_topology
 from gpuwidget.sources.amd.meter import AmdMeter
 from gpuwidget.sources.amd.visibility import DENIED, MASKS, Visibility, visible_nodes
-from gpuwidget.sources.base import Context
+from gpuwidget.sources.base import SourceContext
 from gpuwidget.sources.drm import sysfs
 from gpuwidget.sources.drm.cards import Card, find_cards
 from gpuwidget.sources.drm.source import Claim, DrmSource
@@ -25,9 +25,9 @@ class AmdSource(DrmSource[AmdMeter]):
     brand = "AMD"
     masks = MASKS
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: SourceContext) -> None:
         super().__init__(context)
-        self._known: dict[tuple[Card, tuple[Node, ...]], AmdMeter] = {}
+        self._known: dict[tuple[Card, tuple[KfdNode, ...]], AmdMeter] = {}
 
     def _discover(self) -> list[tuple[AmdMeter, Claim]]:
         cards = {card.bus: card for card in find_cards(["amdgpu"])}
@@ -57,7 +57,7 @@ class AmdSource(DrmSource[AmdMeter]):
         notify("amd partitions", _PARTITIONED if any(meter.partitioned for meter in chosen) else None)
 
 
-def _uuid(card: Card, nodes: Sequence[Node]) -> str | None:
+def _uuid(card: Card, nodes: Sequence[KfdNode]) -> str | None:
     """As ROCR_VISIBLE_DEVICES spells it."""
     if nodes and nodes[0].uuid:
         return nodes[0].uuid

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from gpuwidget.sources.amd.kfd import Node
+from gpuwidget.sources.amd.kfd import KfdNode
 
 DENIED = "this job or user may not open it"
 _ROCR = "ROCR_VISIBLE_DEVICES"
@@ -14,12 +14,12 @@ MASKS = (_ROCR, *_HIP)
 class Visibility(NamedTuple):
     """The nodes that are mine, and the reason for each node."""
 
-    mine: list[Node]
+    mine: list[KfdNode]
     """In the program's order."""
-    why: dict[Node, str]
+    why: dict[KfdNode, str]
 
 
-def visible_nodes(nodes: Sequence[Node], environment: Mapping[str, str]) -> Visibility:
+def visible_nodes(nodes: Sequence[KfdNode], environment: Mapping[str, str]) -> Visibility:
     """Each step numbers from 0 what the step before has left: the cgroup, then ROCR's mask, then HIP's."""
     mine = [node for node in nodes if node.usable]
     why = {node: "KFD allows it, and no mask is set" if node.usable else DENIED for node in nodes}
@@ -32,8 +32,8 @@ def visible_nodes(nodes: Sequence[Node], environment: Mapping[str, str]) -> Visi
     return Visibility(mine, why)
 
 
-def _apply(mask: str, nodes: Sequence[Node], *, repeats_end_it: bool) -> list[Node]:
-    left: list[Node] = []
+def _apply(mask: str, nodes: Sequence[KfdNode], *, repeats_end_it: bool) -> list[KfdNode]:
+    left: list[KfdNode] = []
     for entry in mask.split(","):
         node = _named(entry.strip().upper(), nodes)
         if node is None or (node in left and repeats_end_it):
@@ -43,7 +43,7 @@ def _apply(mask: str, nodes: Sequence[Node], *, repeats_end_it: bool) -> list[No
     return left
 
 
-def _named(entry: str, nodes: Sequence[Node]) -> Node | None:
+def _named(entry: str, nodes: Sequence[KfdNode]) -> KfdNode | None:
     if entry.startswith("GPU-"):
         found = [node for node in nodes if (node.uuid or "").upper().startswith(entry)]
         return found[0] if len(found) == 1 else None

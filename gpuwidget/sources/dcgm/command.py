@@ -25,7 +25,7 @@ class DcgmError(Exception):
         self.reason = reason
 
 
-class Command:
+class DcgmiCommand:
     """Starts dcgmi with these arguments, or raises `DcgmError`."""
 
     def __init__(self, *arguments: str) -> None:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from gpuwidget.sources.base import Context, Reading, StuckError
+from gpuwidget.sources.base import Reading, SourceContext, StuckError
 from gpuwidget.sources.dcgm import advice
-from gpuwidget.sources.dcgm.listing import Place
-from gpuwidget.sources.dcgm.stream import MAIN_FIELDS, PIPE_FIELDS, Stream
+from gpuwidget.sources.dcgm.parsing import DeviceAddress
+from gpuwidget.sources.dcgm.stream import MAIN_FIELDS, PIPE_FIELDS, DmonStream
 from gpuwidget.sources.reasons import WARMING_UP, Reason
 
 START_TIMEOUT = 5.0
@@ -22,15 +22,15 @@ _TOO_FAST = Reason(
 class Dcgm:
     """Runs one stream for the devices that need it, and starts another when those change."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: SourceContext) -> None:
         self._context = context
         self._period = min(context.options.interval, 1.0)
         self._fast = self._period < 1  # too fast to take turns: a counter that missed its turn could read 0
-        self._stream: Stream | None = None
-        self._watched: set[tuple[Place, str | None]] = set()
+        self._stream: DmonStream | None = None
+        self._watched: set[tuple[DeviceAddress, str | None]] = set()
         self._first = True
 
-    def merge(self, now: float, devices: Sequence[tuple[Place, Reading]]) -> None:
+    def merge(self, now: float, devices: Sequence[tuple[DeviceAddress, Reading]]) -> None:
         """`devices` are those that GPM does not serve. Profiling is never started on a neighbour."""
         chosen = [(place, reading) for place, reading in devices if reading.chosen]
         for _, reading in devices:
@@ -49,7 +49,7 @@ class Dcgm:
                     self._fill(reading, values, {field.metric for field in stream.fields})
         self._context.notify("dcgm", trouble)
 
-    def _watch(self, watched: set[tuple[Place, str | None]]) -> None:
+    def _watch(self, watched: set[tuple[DeviceAddress, str | None]]) -> None:
         first, self._first = self._first, False
         if watched == self._watched:
             return
@@ -58,7 +58,7 @@ class Dcgm:
         if not watched:
             return
         fields = MAIN_FIELDS if self._fast else MAIN_FIELDS + PIPE_FIELDS
-        self._stream = Stream(sorted({place for place, _ in watched}, key=str), self._period, fields)
+        self._stream = DmonStream(sorted({place for place, _ in watched}, key=str), self._period, fields)
         if first:  # sampling has not begun, so a recording can start with values, or with the reason
             with suppress(StuckError), self._context.guard("dcgm start", 2 * START_TIMEOUT):
                 self._stream.settled.wait(START_TIMEOUT)

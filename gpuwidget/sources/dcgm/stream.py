@@ -5,9 +5,9 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 
 from gpuwidget.sources.dcgm import advice
-from gpuwidget.sources.dcgm.command import Command, DcgmError
+from gpuwidget.sources.dcgm.command import DcgmError, DcgmiCommand
 from gpuwidget.sources.dcgm.fields import FIELDS, Field
-from gpuwidget.sources.dcgm.listing import Entity, Place, gpu_instances, rows, whole_gpus
+from gpuwidget.sources.dcgm.parsing import DeviceAddress, Entity, gpu_instances, rows, whole_gpus
 from gpuwidget.sources.reasons import WARMING_UP, Reason
 
 MAIN_FIELDS = tuple(entry for entry in FIELDS if 1001 <= entry.id <= 1005)
@@ -27,24 +27,24 @@ class _Rows:
         self.taken = False
 
 
-class Stream:
+class DmonStream:
     """The latest counters of some places. It starts dcgmi again after a failure."""
 
-    def __init__(self, places: Collection[Place], period: float, fields: Sequence[Field]) -> None:
+    def __init__(self, places: Collection[DeviceAddress], period: float, fields: Sequence[Field]) -> None:
         self.fields = fields
         self.problem: Reason | None = None
         self.settled = threading.Event()
         """Set once there are values, or a reason why not."""
         self._places = places
         self._period = period
-        self._entities: dict[Place, Entity] | None = None
+        self._entities: dict[DeviceAddress, Entity] | None = None
         self._rows: dict[Entity, _Rows] = {}
-        self._commands: list[Command] = []
+        self._commands: list[DcgmiCommand] = []
         self._lock = threading.Lock()
         self._closed = threading.Event()
         threading.Thread(target=self._run, daemon=True).start()
 
-    def take(self, place: Place, now: float) -> dict[str, float] | Reason:
+    def take(self, place: DeviceAddress, now: float) -> dict[str, float] | Reason:
         """The means since the last call, else the last ones while they are fresh, else the reason."""
         with self._lock:
             if self.problem or self._entities is None:
@@ -104,8 +104,8 @@ class Stream:
                 checked = time.monotonic()
         raise DcgmError(advice.explain_exit(0, []))
 
-    def _look_up(self) -> dict[Place, Entity]:
-        listed: dict[Place, Entity] = {}
+    def _look_up(self) -> dict[DeviceAddress, Entity]:
+        listed: dict[DeviceAddress, Entity] = {}
         for flag, parse, whole in (("-l", whole_gpus, True), ("-c", gpu_instances, False)):
             if any((place.gpu_instance is None) == whole for place in self._places):
                 listed |= parse(self._start("discovery", flag))
@@ -113,7 +113,7 @@ class Stream:
         return {place: listed[place] for place in self._places if place in listed}
 
     def _start(self, *arguments: str) -> Iterator[str]:
-        command = Command(*arguments)
+        command = DcgmiCommand(*arguments)
         self._commands.append(command)
         if self._closed.is_set():
             command.kill()

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from gpuwidget.sources.base import Context, Every, Reading, StuckError, UnavailableError
+from gpuwidget.pacing import Every
+from gpuwidget.sources.base import Reading, SourceContext, StuckError, UnavailableError
 
 RESCAN_SECONDS = 30.0
 
@@ -32,14 +33,14 @@ _Meter = TypeVar("_Meter", bound=Meter)
 
 
 class DrmSource(ABC, Generic[_Meter]):
-    """A `Source` for one vendor's cards."""
+    """A `DeviceSource` for one vendor's cards."""
 
     name: str
     brand: str
     masks: tuple[str, ...]
     """The variables that say which of this vendor's devices a program may use."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: SourceContext) -> None:
         self.driver: str | None = None
         self._context = context
         self._meters: list[_Meter] = []
@@ -55,7 +56,7 @@ class DrmSource(ABC, Generic[_Meter]):
         """Say where the figures of these cards cover more than a reader would think."""
 
     def read(self, now: float) -> list[Reading]:
-        """As `Source.read`."""
+        """As `DeviceSource.read`."""
         if self._rescan.due(now) or not self._found:
             self._assign(self._discover())
         for meter in self._meters:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from gpuwidget.sources.base import Every
+from gpuwidget.pacing import Every
 from gpuwidget.sources.drm import sysfs
 from gpuwidget.sources.host import ProcessTree
 

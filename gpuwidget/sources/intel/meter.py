@@ -4,12 +4,13 @@ import time
 
 from gpuwidget.devices import SHARED_MEMORY, Device
 from gpuwidget.metrics import METRICS
-from gpuwidget.sources.base import Context, Every, Reading
+from gpuwidget.pacing import Every
+from gpuwidget.sources.base import Reading, SourceContext
 from gpuwidget.sources.drm import sysfs
 from gpuwidget.sources.drm.cards import ASLEEP, Card, model_name
 from gpuwidget.sources.intel.clients import BusyTime, Fdinfo, has_counters, resident_memory
 from gpuwidget.sources.intel.handles import Handle, Handles
-from gpuwidget.sources.intel.sensors import SENSED, Sensors, is_integrated
+from gpuwidget.sources.intel.sensors import SENSED, CardSensors, is_integrated
 from gpuwidget.sources.reasons import WARMING_UP, Reason
 
 _OWN = ("gpu_util", "mem_used")
@@ -23,9 +24,9 @@ _OLD_KERNEL = Reason(
 class IntelMeter:
     """Keeps `reading` current for one card."""
 
-    def __init__(self, card: Card, handles: Handles, context: Context) -> None:
+    def __init__(self, card: Card, handles: Handles, context: SourceContext) -> None:
         self.card = card
-        self.sensors = Sensors(card)
+        self.sensors = CardSensors(card)
         self._nodes = sysfs.names(f"{card.device}/drm", r"(card|renderD)\d+")
         self._handles = handles
         self._tree = context.tree

@@ -3,7 +3,8 @@
 import time
 from dataclasses import replace
 
-from gpuwidget.sources.base import Every, Reading
+from gpuwidget.pacing import Every
+from gpuwidget.sources.base import Reading
 from gpuwidget.sources.drm import sysfs
 from gpuwidget.sources.drm.cards import Card
 from gpuwidget.sources.reasons import NOT_REPORTED, WARMING_UP, Reason
@@ -19,7 +20,7 @@ def is_integrated(card: Card) -> bool:
     return card.bus == "0000:00:02.0"  # where Intel's processors have always had theirs
 
 
-class Sensors:
+class CardSensors:
     """The figures of the whole card, for all its users."""
 
     def __init__(self, card: Card) -> None:

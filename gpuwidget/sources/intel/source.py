@@ -3,13 +3,13 @@
 import os
 from collections.abc import Sequence
 
-from gpuwidget.sources.base import Context
+from gpuwidget.sources.base import SourceContext
 from gpuwidget.sources.drm.cards import Card, find_cards
 from gpuwidget.sources.drm.source import Claim, DrmSource
-from gpuwidget.sources.intel.affinity import claims
 from gpuwidget.sources.intel.handles import Handles
 from gpuwidget.sources.intel.meter import IntelMeter
 from gpuwidget.sources.intel.sensors import is_integrated
+from gpuwidget.sources.intel.visibility import claims
 
 _DENIED = Claim([], "this job or user may not open it")
 _TILES = "You have only some tiles of this Intel GPU. Its figures cover all of them."
@@ -22,7 +22,7 @@ class IntelSource(DrmSource[IntelMeter]):
     brand = "Intel"
     masks = ("ZE_AFFINITY_MASK",)
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: SourceContext) -> None:
         super().__init__(context)
         self._handles = Handles(context.tree)
         self._known: dict[Card, IntelMeter] = {}

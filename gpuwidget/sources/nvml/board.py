@@ -7,20 +7,20 @@ from typing import Any
 import pynvml
 
 from gpuwidget.metrics import BOARD_METRICS
-from gpuwidget.sources.base import Context, Reading
+from gpuwidget.sources.base import Reading, SourceContext
 from gpuwidget.sources.dcgm.advice import how_to_turn_on
+from gpuwidget.sources.nvml.calls import FAILING, CallError, LostError, call, optional
 from gpuwidget.sources.nvml.discovery import (
-    Card,
+    BoardLayout,
     describe_board,
     find_slices,
     list_profiles,
     unidentified_board,
 )
-from gpuwidget.sources.nvml.gateway import FAILING, CallError, LostError, call, optional
 from gpuwidget.sources.nvml.gpm import GPM_ACTIVITY, GPM_METRICS, Gpm, supports_gpm
-from gpuwidget.sources.nvml.links import Links
-from gpuwidget.sources.nvml.memory import Memory
-from gpuwidget.sources.nvml.sensors import UTILIZATION, Sensors
+from gpuwidget.sources.nvml.memory import MemoryReader
+from gpuwidget.sources.nvml.sensors import UTILIZATION, BoardSensors
+from gpuwidget.sources.nvml.traffic import Traffic
 from gpuwidget.sources.reasons import NOT_UNDER_MIG, OF_THE_BOARD, SEE_SLICES, Reason
 
 _GPM_OFF = Reason("gpm_off", "GPM counters are switched off (gpm=False).")
@@ -36,9 +36,9 @@ _SIGNS_OF_LIFE = ("mem_used", "gpu_util", "power", "engine_active")
 class Board:
     """`discover` may hang and return in an abandoned thread, so `read` goes by the card that was adopted."""
 
-    def __init__(self, index: int, context: Context) -> None:
+    def __init__(self, index: int, context: SourceContext) -> None:
         self.guard = f"nvml {index}"
-        self.card = self._adopted = Card(unidentified_board(index, context.node), None)
+        self.card = self._adopted = BoardLayout(unidentified_board(index, context.node), None)
         self.denied = False
         """The driver counts this GPU but does not let us open it, and neither would CUDA."""
         self.revision = 0
@@ -52,12 +52,12 @@ class Board:
         self._problem = FAILING
         self._has_gpm = False
         self._gpm: dict[int | None, Gpm] = {}
-        self._links: Links | None = None
+        self._links: Traffic | None = None
         self._own: Reading | None = None
         self._units: list[tuple[Any, Reading]] = []
         self._instances: dict[int | None, list[Reading]] = {}
-        self._sensors = Sensors()
-        self._memory = Memory(context)
+        self._sensors = BoardSensors()
+        self._memory = MemoryReader(context)
 
     @property
     def is_whole_and_well(self) -> bool:
@@ -86,7 +86,7 @@ class Board:
         if changed or reopened:
             self.revision += 1
 
-    def adopt(self, card: Card, readings: Iterable[Reading]) -> None:
+    def adopt(self, card: BoardLayout, readings: Iterable[Reading]) -> None:
         """Take the readings to fill from now on, and say once what can never be read on them."""
         adopted = {reading.device.id: reading for reading in readings}
         if adopted.keys() != self.readings.keys():
@@ -139,8 +139,8 @@ class Board:
         for reading in self.readings.values():
             reading.fail(problem, "nvml")
         self.without_gpm = []
-        self._sensors = Sensors()
-        self._memory = Memory(self._context)
+        self._sensors = BoardSensors()
+        self._memory = MemoryReader(self._context)
 
     def _read(self, now: float, board: Reading) -> None:
         handle, whole = self._handle, self._adopted.slices is None
@@ -167,7 +167,7 @@ class Board:
                 unserved += readings
         self.without_gpm = unserved
         if unserved or self._adopted.slices is not None:
-            self._links = self._links or Links(self._handle, self._context.options.interval)
+            self._links = self._links or Traffic(self._handle, self._context.options.interval)
             self._links.read(now, board)
         elif self._links:
             self._links.close()
@@ -182,18 +182,18 @@ class Board:
             self._links = None
 
 
-def _with_slices(handle: Any, card: Card) -> Card:
+def _with_slices(handle: Any, card: BoardLayout) -> BoardLayout:
     mode = optional("nvmlDeviceGetMigMode", handle)
     if mode is None:
         return card
     if not mode[0]:
-        return Card(card.board, None)
+        return BoardLayout(card.board, None)
     board = card.board if card.slices is not None else replace(card.board, profiles=list_profiles(handle))
     known = [found for found in card.slices or () if found.device.parent == board.id]
-    return Card(board, find_slices(handle, board, known))
+    return BoardLayout(board, find_slices(handle, board, known))
 
 
-def _layout(card: Card) -> object:
+def _layout(card: BoardLayout) -> object:
     return card.devices(), card.slices is None
 
 

@@ -9,7 +9,7 @@ import pynvml
 
 from gpuwidget.devices import Device
 from gpuwidget.profiles import PROFILE, Profile, encode_profiles, find_model, gpu_share
-from gpuwidget.sources.nvml.gateway import CallError, call, optional
+from gpuwidget.sources.nvml.calls import CallError, call, optional
 from gpuwidget.units import MIB
 
 
@@ -21,7 +21,7 @@ class Slice(NamedTuple):
     compute_instance: int | None
 
 
-class Card(NamedTuple):
+class BoardLayout(NamedTuple):
     """A board and its slices, as they were found."""
 
     board: Device

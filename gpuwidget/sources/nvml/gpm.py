@@ -10,8 +10,9 @@ from typing import Any
 
 import pynvml
 
-from gpuwidget.sources.base import Every, Reading
-from gpuwidget.sources.nvml.gateway import CallError, call, optional
+from gpuwidget.pacing import Every
+from gpuwidget.sources.base import Reading
+from gpuwidget.sources.nvml.calls import CallError, call, optional
 from gpuwidget.sources.reasons import WARMING_UP, Reason
 from gpuwidget.units import MIB
 

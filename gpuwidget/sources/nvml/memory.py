@@ -9,9 +9,9 @@ import pynvml
 
 from gpuwidget.devices import Process
 from gpuwidget.metrics import plausible_range
-from gpuwidget.sources.base import Context, Reading
+from gpuwidget.sources.base import Reading, SourceContext
+from gpuwidget.sources.nvml.calls import CallError, call
 from gpuwidget.sources.nvml.discovery import read_memory
-from gpuwidget.sources.nvml.gateway import CallError, call
 from gpuwidget.sources.reasons import Reason
 from gpuwidget.units import GIB
 
@@ -32,11 +32,11 @@ Unit = tuple[Any, Reading]
 """A handle, and the reading of its device."""
 
 
-class Memory:
+class MemoryReader:
     """Listing processes costs more than all the metrics. One that comes or goes changes the memory in use,
     so lists are read less often while that is steady."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: SourceContext) -> None:
         self._context = context
         self._kinds = ["Compute", "Graphics", "MPSCompute"]
         self._listed_at = -math.inf

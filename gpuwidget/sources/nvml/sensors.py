@@ -4,8 +4,9 @@ from typing import Any
 
 import pynvml
 
-from gpuwidget.sources.base import Every, Reading
-from gpuwidget.sources.nvml.gateway import CallError, call, optional
+from gpuwidget.pacing import Every
+from gpuwidget.sources.base import Reading
+from gpuwidget.sources.nvml.calls import CallError, call, optional
 from gpuwidget.sources.reasons import IMPOSSIBLE, WARMING_UP, Reason
 
 UTILIZATION = ("gpu_util", "mem_util")
@@ -13,7 +14,7 @@ _NO_POWER = Reason("unsupported", "Power cannot be read.")
 _COUNTER_LAG = 2.0  # seconds by which the energy counter may run behind or ahead of a tick
 
 
-class Sensors:
+class BoardSensors:
     """Start a new one after a gap, so that energy is not counted across it."""
 
     def __init__(self) -> None:

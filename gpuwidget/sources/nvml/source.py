@@ -6,12 +6,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gpuwidget.devices import Device
-from gpuwidget.sources.base import Context, Every, Reading, StuckError, UnavailableError
-from gpuwidget.sources.dcgm.listing import Place
+from gpuwidget.pacing import Every
+from gpuwidget.sources.base import Reading, SourceContext, StuckError, UnavailableError
 from gpuwidget.sources.dcgm.merge import Dcgm
+from gpuwidget.sources.dcgm.parsing import DeviceAddress
 from gpuwidget.sources.nvml.board import Board
-from gpuwidget.sources.nvml.discovery import Card
-from gpuwidget.sources.nvml.gateway import CallError, LostError, call, initialise, optional
+from gpuwidget.sources.nvml.calls import CallError, LostError, call, initialise, optional
+from gpuwidget.sources.nvml.discovery import BoardLayout
 from gpuwidget.sources.nvml.visibility import numbered_devices, visible_devices
 
 RESCAN_SECONDS = 3.0
@@ -20,11 +21,11 @@ INIT_TIMEOUT = 20.0  # without persistence mode, waking eight GPUs takes many se
 
 
 class NvmlSource:
-    """A `Source` for NVIDIA's GPUs and their slices."""
+    """A `DeviceSource` for NVIDIA's GPUs and their slices."""
 
     name = "nvml"
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: SourceContext) -> None:
         self.driver: str | None = None
         self._context = context
         self._initialised = False
@@ -36,7 +37,7 @@ class NvmlSource:
         self._dcgm = Dcgm(context) if context.options.dcgm else None
 
     def read(self, now: float) -> list[Reading]:
-        """As `Source.read`."""
+        """As `DeviceSource.read`."""
         if not self._boards:
             self._start()
         if self._rescan.due(now) or not self._revisions:
@@ -55,7 +56,7 @@ class NvmlSource:
                     board.fail(error.reason)
         if self._dcgm:
             unserved = [
-                (Place(board.card.board.uuid or "", reading.device.gpu_instance), reading)
+                (DeviceAddress(board.card.board.uuid or "", reading.device.gpu_instance), reading)
                 for board in self._boards
                 for reading in board.without_gpm
             ]
@@ -115,7 +116,7 @@ class NvmlSource:
             f"for the whole instance, so alone it reaches at most {int(split[1]) / int(split[2]):.0%} SM activity.",
         )
 
-    def _warn_of_order(self, mask: str | None, cards: list[Card]) -> None:
+    def _warn_of_order(self, mask: str | None, cards: list[BoardLayout]) -> None:
         by_number = (mask or "").strip()[:1].isdigit() or self._context.options.devices[0].isdigit()
         mixed = len({card.board.name for card in cards if card.board.uuid}) > 1
         if by_number and mixed and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":

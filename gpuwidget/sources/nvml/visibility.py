@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 
 from gpuwidget.devices import Device
-from gpuwidget.sources.nvml.discovery import Card
+from gpuwidget.sources.nvml.discovery import BoardLayout
 
 SEVERAL_SLICES_FROM = 570
 MOST_SLICES = 64
 
 
-def visible_devices(mask: str | None, cards: Sequence[Card]) -> list[Device]:
+def visible_devices(mask: str | None, cards: Sequence[BoardLayout]) -> list[Device]:
     """The devices that the mask leaves, in its order."""
     if mask is None:
         return [device for card in cards for device in card.devices()[card.slices is not None :]]
@@ -47,12 +47,12 @@ def numbered_devices(visible: Sequence[Device], driver: str | None) -> list[Devi
     return [device for device in visible if device.kind == "gpu" or device in slices[:MOST_SLICES]]
 
 
-def _by_index(entry: str, cards: Sequence[Card]) -> Device | None:
+def _by_index(entry: str, cards: Sequence[BoardLayout]) -> Device | None:
     digits = re.match(r"\+?[0-9]{1,9}", entry)
     return _first_unit(cards[int(digits[0])]) if digits and int(digits[0]) < len(cards) else None
 
 
-def _by_uuid(entry: str, cards: Sequence[Card]) -> Device | None:
+def _by_uuid(entry: str, cards: Sequence[BoardLayout]) -> Device | None:
     found: list[Device | None] = []
     if old_form := re.fullmatch(r"MIG-(GPU-[^/]+)/([0-9]+)/([0-9]+)", entry):
         place = (int(old_form[2]), int(old_form[3]))
@@ -66,7 +66,7 @@ def _by_uuid(entry: str, cards: Sequence[Card]) -> Device | None:
     return found[0] if len(found) == 1 else None
 
 
-def _first_unit(card: Card) -> Device | None:
+def _first_unit(card: BoardLayout) -> Device | None:
     if card.slices is None:
         return card.board
     return card.slices[0].device if card.slices else None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gpuwidget.sources.dcgm.fields import Field
 
 
-class Place(NamedTuple):
+class DeviceAddress(NamedTuple):
     """A device in terms that NVML and DCGM agree on. Their numbers for it differ."""
 
     board_uuid: str
@@ -29,25 +29,25 @@ class Entity(NamedTuple):
         return f"i:{self.number}" if self.label == "GPU-I" else str(self.number)
 
 
-def whole_gpus(lines: Iterable[str]) -> dict[Place, Entity]:
+def whole_gpus(lines: Iterable[str]) -> dict[DeviceAddress, Entity]:
     """From `discovery -l`, where a GPU's number is on the first of its rows only."""
     found, number = {}, None
     for line in lines:
         if first := re.match(r"\|\s*(\d+)\s*\|", line):
             number = int(first[1])
         if (uuid := re.search(r"Device UUID:\s*([\w-]+)", line)) and number is not None:
-            found[Place(uuid[1], None)] = Entity("GPU", number)
+            found[DeviceAddress(uuid[1], None)] = Entity("GPU", number)
     return found
 
 
-def gpu_instances(lines: Iterable[str]) -> dict[Place, Entity]:
+def gpu_instances(lines: Iterable[str]) -> dict[DeviceAddress, Entity]:
     """From `discovery -c`, where each board is followed by its instances."""
     found, board = {}, None
     for line in lines:
         if heading := re.match(r"\|\s*GPU \d+\s*\|\s*GPU (\S+)", line):
             board = heading[1]
         elif (instance := re.search(r"-> I \d+/(\d+)\s*\|.*EntityID: (\d+)", line)) and board:
-            found[Place(board, int(instance[1]))] = Entity("GPU-I", int(instance[2]))
+            found[DeviceAddress(board, int(instance[1]))] = Entity("GPU-I", int(instance[2]))
     return found
 
 

@@ -3,7 +3,7 @@
 from gpuwidget.journal.protocol import Event
 
 
-class ObservedCells:
+class CellHandover:
     def __init__(self) -> None:
         self._running: object = None
         """The id of the cell that the server has begun."""

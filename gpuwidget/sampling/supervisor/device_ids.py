@@ -9,7 +9,7 @@ from typing import Any
 Event = tuple[str, dict[str, Any]]
 
 
-class Identities:
+class DeviceIds:
     """Stands between one node's samplers and the journal."""
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ from gpuwidget.options import check_options
 from gpuwidget.recording.files import chunks
 from gpuwidget.recording.journal_reader import read_journal
 from gpuwidget.sampling import supervisor
-from gpuwidget.sampling.session import Session
+from gpuwidget.sampling.client.session import Session
 from tests.helpers import alive, record_briefly, wait_for
 from tests.sampling.processes import messages, samplers_of, supervisor_of
 
@@ -83,7 +83,7 @@ def test_a_crash_of_the_supervisor_is_in_a_log_that_stays_small(journal, tmp_pat
     session.wait_until_settled(journal)
     supervisor_of().send_signal(signal.SIGSEGV)
     wait_for(lambda: not session.running)
-    assert "supervisor.py" in cache.log_path().read_text()
+    assert "supervisor/loop.py" in cache.log_path().read_text()
     assert cache.log_path().stat().st_size < cache.LOG_LIMIT
 
 

@@ -7,8 +7,8 @@ import pytest
 
 import gpuwidget as gw
 from gpuwidget.journal import protocol
-from gpuwidget.sampling import suspensions
-from gpuwidget.sampling.journal_buffer import JournalBuffer
+from gpuwidget.sampling.supervisor import program
+from gpuwidget.sampling.supervisor.journal_buffer import JournalBuffer
 from tests.helpers import wait_for
 
 
@@ -18,10 +18,10 @@ def watch(monkeypatch):
 
     def run(states, root=1):
         buffer = JournalBuffer()
-        noticing = suspensions.Suspensions(root, buffer)
+        noticing = program.Suspensions(root, buffer)
         buffer.start(now := noticing._checked_at)
         for place, state in enumerate(states, 1):
-            monkeypatch.setattr(suspensions.processes, "is_stopped", lambda pid, state=state: state == "T")
+            monkeypatch.setattr(program.processes, "is_stopped", lambda pid, state=state: state == "T")
             if state in "C!":  # we were stopped too, or only held up
                 now += 20
             if state == "C":
@@ -47,7 +47,7 @@ def test_a_stop_here_says_nothing_of_a_job_elsewhere(watch):
 
 
 def test_the_note_stays_small(watch, monkeypatch):
-    monkeypatch.setattr(suspensions, "MOST", 2)
+    monkeypatch.setattr(program, "MOST_SUSPENSIONS", 2)
     assert watch("TT...TT.TT.") == [[1, 5], [11, 21]]
 
 

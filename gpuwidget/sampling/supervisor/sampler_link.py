@@ -15,7 +15,7 @@ from gpuwidget.text import without_escape_codes
 _log = logging.getLogger(__name__)
 
 
-class Link:
+class SamplerLink:
     """A command that the supervisor's loop reads without waiting."""
 
     def __init__(
@@ -23,7 +23,7 @@ class Link:
         command: Sequence[str],
         environment: Mapping[str, str] | None,
         selector: selectors.BaseSelector,
-        on_lines: Callable[["Link", Iterable[bytes]], None],
+        on_lines: Callable[["SamplerLink", Iterable[bytes]], None],
         *,
         remote: bool,
     ) -> None:

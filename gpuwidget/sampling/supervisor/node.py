@@ -1,13 +1,14 @@
 """What the supervisor knows of one node's sampler, from one start to the next."""
 
 import math
+from collections import deque
 from typing import NamedTuple
 
 from gpuwidget.journal import protocol
-from gpuwidget.sampling.identities import Identities
-from gpuwidget.sampling.journal_buffer import JournalBuffer
-from gpuwidget.sampling.link import Link
-from gpuwidget.sampling.remote.clock import NodeClock
+from gpuwidget.sampling.launcher import SamplerExit
+from gpuwidget.sampling.supervisor.device_ids import DeviceIds
+from gpuwidget.sampling.supervisor.journal_buffer import JournalBuffer
+from gpuwidget.sampling.supervisor.sampler_link import SamplerLink
 
 FIRST_BACKOFF = 0.5
 LONGEST_BACKOFF = 30.0
@@ -16,15 +17,9 @@ LONGEST_AVOIDANCE = 600.0
 START_TIMEOUT = 60.0  # Python starts slowly from a busy shared file system
 SILENCE_TIMEOUT = 10.0
 CRASHES_TO_BLAME = 2  # the sampler traces its calls after the first, so the second shows the culprit
-
-
-class Trouble(NamedTuple):
-    """Why a sampler ended."""
-
-    message: str
-    lasting: bool = False
-    """Another start would end the same way."""
-    crash: bool = False
+CLOCK_WINDOW = 30
+CLOCK_TOLERANCE = 0.02
+LONGEST_STEP_BACK = 0.04  # under half the shortest interval, so that samples keep their order
 
 
 class _Culprit(NamedTuple):
@@ -38,13 +33,13 @@ class Node:
 
     def __init__(self, name: str, buffer: JournalBuffer, *, remote: bool) -> None:
         self.name = name
-        self.link: Link | None = None
+        self.link: SamplerLink | None = None
         self.ready_at: float | None = None
         self.settled = False
         """It has been ready, or has failed in a way that is worth no more waiting for at the start."""
-        self.unreported: Trouble | None = None
+        self.unreported: SamplerExit | None = None
         self.lost_at = self.start_at = self.heard_at = 0.0
-        self.identities = Identities()
+        self.identities = DeviceIds()
         self._buffer = buffer
         self._remote = remote
         self._told: str | None = None
@@ -54,7 +49,7 @@ class Node:
         self._culprits: dict[str, _Culprit] = {}
         self.attach(None, 0.0)
 
-    def attach(self, link: Link | None, now: float) -> None:
+    def attach(self, link: SamplerLink | None, now: float) -> None:
         """Listen to a new sampler, or to none."""
         self.link = link
         self.ready_at = None
@@ -124,12 +119,12 @@ class Node:
             "other metrics" if theirs == protocol.VERSION else f"protocol {theirs}, not {protocol.VERSION}"
         )
         message = f"Its gpuwidget is another version ({difference}); install the same one on every node."
-        self.lose(Trouble(message, lasting=True), now)
+        self.lose(SamplerExit(message, lasting=True), now)
 
     def _ours(self, stamp: float, now: float) -> float:
         return self._clock.ours(stamp, now) if self._clock else stamp
 
-    def lose(self, trouble: Trouble, now: float) -> None:
+    def lose(self, trouble: SamplerExit, now: float) -> None:
         """Stop listening to this sampler, and plan the next one."""
         if self.link:
             self.link.tell(protocol.LEAVE + self.name.encode())
@@ -176,3 +171,27 @@ class Node:
         if message != self._told:
             self._told = message
             self._buffer.say("notice", self.name, key="sampler", message=message)
+
+
+class NodeClock:
+    """A line arrives after it was stamped, so the smallest recent difference is the closest to the truth.
+
+    What remains is the fastest trip over the link. Old differences are forgotten, because clocks drift.
+    """
+
+    def __init__(self) -> None:
+        self._differences: deque[float] = deque(maxlen=CLOCK_WINDOW)
+        self._offset = 0.0
+
+    def observe(self, stamp: float, arrival: float, *, in_use: bool) -> None:
+        """Once samples have been placed (`in_use`), the offset moves seldom, and backwards only gently."""
+        self._differences.append(arrival - stamp)
+        error = min(self._differences) - self._offset
+        if not in_use:
+            self._offset += error
+        elif abs(error) > CLOCK_TOLERANCE:
+            self._offset += max(error, -LONGEST_STEP_BACK)
+
+    def ours(self, stamp: float, arrival: float) -> float:
+        """The node's stamp on our clock, and never later than its arrival."""
+        return min(stamp + self._offset, arrival)

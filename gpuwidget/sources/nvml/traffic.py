@@ -6,10 +6,10 @@ from typing import Any
 
 import pynvml
 
+from gpuwidget.pacing import StopFlag
 from gpuwidget.sources.base import Reading
-from gpuwidget.sources.nvml.gateway import LOST, CallError, LostError, call
+from gpuwidget.sources.nvml.calls import LOST, CallError, LostError, call
 from gpuwidget.sources.reasons import WARMING_UP, Reason
-from gpuwidget.sources.stop import Stop
 
 _SILENT = Reason("hung", "The driver is not answering the PCIe query.")
 _ALL_LINKS = 0xFFFFFFFF  # a bare field id would mean link 0 only
@@ -17,7 +17,7 @@ _NVLINK_FIELDS = {"nvlink_tx": 138, "nvlink_rx": 139}  # cumulative KiB, despite
 _PCIE_COUNTERS = {"pcie_tx": pynvml.NVML_PCIE_UTIL_TX_BYTES, "pcie_rx": pynvml.NVML_PCIE_UTIL_RX_BYTES}
 
 
-class Links:
+class Traffic:
     """Starts a thread for the PCIe calls, which block."""
 
     def __init__(self, handle: Any, interval: float) -> None:
@@ -26,7 +26,7 @@ class Links:
         self._counters: dict[str, tuple[float, int]] = {}
         self._pcie: dict[str, float | Reason] = dict.fromkeys(_PCIE_COUNTERS, WARMING_UP)
         self._pcie_at = time.monotonic()
-        self._closed = Stop()
+        self._closed = StopFlag()
         # Each PCIe call blocks for 20 ms, which would be 320 ms of every tick on eight GPUs.
         self._thread = threading.Thread(target=self._measure_pcie, daemon=True)
         self._thread.start()

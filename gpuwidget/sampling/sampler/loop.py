@@ -1,7 +1,4 @@
-"""The process that touches drivers. It writes lines to stdout until its stdin closes.
-
-It runs under the supervisor, locally or through srun or ssh, so that a crash here costs only a gap.
-"""
+"""The sampler's loop, which reads every source at each tick."""
 
 import json
 import math
@@ -17,16 +14,23 @@ from typing import Any
 from gpuwidget.devices import matches
 from gpuwidget.journal import protocol
 from gpuwidget.options import Options
+from gpuwidget.pacing import Every
 from gpuwidget.sampling.edges import Edge, before_the_edge
-from gpuwidget.sampling.reading_encoder import ReadingEncoder
-from gpuwidget.sampling.schedule import COUNTER_PERIOD, FIRST_LOOK, SHORTEST_SAMPLE, Schedule
-from gpuwidget.sampling.supervisor_link import SupervisorLink
-from gpuwidget.sampling.watchdog import Watchdog
-from gpuwidget.sources.base import AvoidedError, Context, Every, Reading, Source, StuckError, UnavailableError
+from gpuwidget.sampling.sampler.reading_encoder import ReadingEncoder
+from gpuwidget.sampling.sampler.schedule import COUNTER_PERIOD, FIRST_LOOK, SHORTEST_SAMPLE, Schedule
+from gpuwidget.sampling.sampler.supervisor_link import SupervisorLink
+from gpuwidget.sampling.sampler.watchdog import Watchdog
+from gpuwidget.sources.base import (
+    AvoidedError,
+    DeviceSource,
+    Reading,
+    SourceContext,
+    StuckError,
+    UnavailableError,
+)
 from gpuwidget.sources.host import HostUse, ProcessTree, UserProcesses
 from gpuwidget.sources.reasons import Reason
-from gpuwidget.sources.registry import open_sources
-from gpuwidget.system.processes import MONITOR_MARK
+from gpuwidget.sources.vendors import open_sources
 
 RETRY_SECONDS = 5.0
 STOP_TIMEOUT = 1.5
@@ -41,11 +45,7 @@ class Sampler:
             **{name: value for name, value in settings["options"].items() if name in known}
         )
         self._remote = "root" not in settings
-        self._tree = (
-            UserProcesses(settings.get("job"), MONITOR_MARK)
-            if self._remote
-            else ProcessTree(settings["root"], MONITOR_MARK)
-        )
+        self._tree = UserProcesses(settings.get("job")) if self._remote else ProcessTree(settings["root"])
         self._allocated: int = settings.get("gpus", 0)
         self._node = node
         self._supervisor = supervisor
@@ -55,7 +55,7 @@ class Sampler:
         if channel := settings.get("channel"):
             supervisor.relay(channel)
         self._watchdog = Watchdog(self._loop, supervisor.trace, settings["suspects"].get(node))
-        context = Context(self._options, node, self._tree, self._watchdog.guard, self._notify)
+        context = SourceContext(self._options, node, self._tree, self._watchdog.guard, self._notify)
         self._sources = open_sources(context)
         self._readings: dict[str, Sequence[Reading]] = {source.name: () for source in self._sources}
         self._retry_at: dict[str, float] = {}
@@ -169,7 +169,7 @@ class Sampler:
                 self._read_source(source, now)
         return [reading for readings in self._readings.values() for reading in readings]
 
-    def _read_source(self, source: Source, now: float) -> None:
+    def _read_source(self, source: DeviceSource, now: float) -> None:
         try:
             with self._watchdog.guard(source.name):
                 self._readings[source.name] = source.read(now)
@@ -191,7 +191,7 @@ class Sampler:
         self._supervisor.send_tick(self._out.take())
 
 
-def _explain(source: Source, error: Exception) -> Reason:
+def _explain(source: DeviceSource, error: Exception) -> Reason:
     if isinstance(error, UnavailableError):
         return Reason("failing", str(error))
     if isinstance(error, AvoidedError):

@@ -2,20 +2,22 @@
 
 import os
 import select
+import selectors
 import signal
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from gpuwidget.journal import protocol
-from gpuwidget.sampling.children import Outbox
+from gpuwidget.sampling import channel
 from gpuwidget.sampling.edges import EDGE_ORDER, Edge
-from gpuwidget.sampling.relay import Relay
 
 SILENCE_TIMEOUT = 30.0
 BACKLOG_LIMIT = 16 << 20
 RELAY_BACKLOG_LIMIT = 1 << 20
 DRAIN_TIMEOUT = 0.3
+_RELAYED = ("begin", "finish", "spans", "work", "stacks", "allocator", "exception")
 
 
 class SupervisorLink:
@@ -40,9 +42,9 @@ class SupervisorLink:
         signal.signal(signal.SIGTERM, lambda *_: None)
         self.send("\n")  # a login script may have left a line open
 
-    def relay(self, channel: str) -> None:
-        """Pass on what the processes of this node send to that channel."""
-        self._relay = Relay(channel, self._node, self.send)
+    def relay(self, name: str) -> None:
+        """Pass on what the processes of this node send to the channel of this name."""
+        self._relay = Relay(name, self._node, self.send)
         self._relay.tend(time.monotonic())
 
     def send(self, text: str = "") -> None:
@@ -106,3 +108,56 @@ class SupervisorLink:
             pass
         while self._outbox.pending and select.select([], [self._outbox.descriptor], [], DRAIN_TIMEOUT)[1]:
             self.send()
+
+
+class Outbox:
+    """A pipe's write end. What the reader is not ready for waits here."""
+
+    def __init__(self, descriptor: int) -> None:
+        os.set_blocking(descriptor, False)
+        self.descriptor = descriptor
+        self.pending = bytearray()
+
+    def send(self, data: bytes = b"") -> None:
+        """Write as much as the pipe takes now."""
+        self.pending += data
+        try:
+            while self.pending:
+                del self.pending[: os.write(self.descriptor, self.pending)]
+        except BlockingIOError:
+            return
+        except OSError:  # the reader is gone
+            self.pending.clear()
+
+
+class Relay:
+    """It listens under the supervisor's own name, so a process finds the recording the same way on every node."""
+
+    def __init__(self, name: str, node: str, send: Callable[[str], None]) -> None:
+        self._name, self._node, self._send = name, node, send
+        self._selector = selectors.DefaultSelector()
+        self._listener: channel.Listener | None = None
+
+    def fileno(self) -> int:
+        """A descriptor that is readable when `serve` has something to do."""
+        return self._selector.fileno()
+
+    def tend(self, now: float) -> None:
+        """The name is taken on the supervisor's own node, and until an earlier sampler has ended."""
+        if self._listener:
+            self._listener.finish_orphans(now)
+            return
+        with suppress(OSError):
+            descriptor = channel.listen(self._name)[0].detach()
+            self._listener = channel.Listener(descriptor, self._selector, self._pass_on, lambda peer: None)
+
+    def serve(self) -> bool:
+        """Pass on what has arrived, and say whether anything had."""
+        ready = self._selector.select(0)
+        for key, _ in ready:
+            key.data()
+        return bool(ready)
+
+    def _pass_on(self, peer: channel.Peer, event: protocol.Event) -> None:
+        if event.name in _RELAYED:
+            self._send(protocol.event_lines(event.time, self._node, event.name, **event.fields))

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 
 from gpuwidget.journal import protocol
 from gpuwidget.sampling.edges import EDGE_ORDER, Edges
-from gpuwidget.sampling.journal_buffer import JournalBuffer
-from gpuwidget.sampling.launchers import Launcher, OverError
-from gpuwidget.sampling.link import Link
-from gpuwidget.sampling.node import Node, Trouble
+from gpuwidget.sampling.launcher import Launcher, NothingToSampleError, SamplerExit
+from gpuwidget.sampling.supervisor.journal_buffer import JournalBuffer
+from gpuwidget.sampling.supervisor.node import Node
+from gpuwidget.sampling.supervisor.sampler_link import SamplerLink
 
 LATE_NODE_TIMEOUT = 10.0
 HANG_UP_TIMEOUT = 2.0
@@ -25,9 +25,9 @@ class SamplerPool:
         self._selector = selector
         self._buffer = buffer
         self._nodes: dict[bytes, Node] = {}
-        self._links: list[Link] = []
+        self._links: list[SamplerLink] = []
         self._edges = Edges(launcher.interval)
-        self._waiting: set[Link] = set()
+        self._waiting: set[SamplerLink] = set()
         self._tended_at = self._beat_at = time.monotonic()
         self._stalled = self._stopping = False
         self._unseen = 0
@@ -50,7 +50,7 @@ class SamplerPool:
         )
 
     def tend(self, now: float) -> None:
-        """Raises OverError when there is nothing left to sample."""
+        """Raises NothingToSampleError when there is nothing left to sample."""
         self._reap(now)
         if self._stopping or not (self._nodes or self._find_nodes()):
             return
@@ -92,7 +92,7 @@ class SamplerPool:
             if was_stalled:  # we were suspended or held up by the disk, so the silence is our own
                 node.heard_at = now
             elif node.is_silent(now):
-                node.lose(Trouble("The sampler does not answer."), now)
+                node.lose(SamplerExit("The sampler does not answer."), now)
 
     def _report_losses(self) -> None:
         """Samplers also end when their job does, which is no trouble, so ask about the job first."""
@@ -100,7 +100,7 @@ class SamplerPool:
             if node.unreported and self._launcher.outlived(node.lost_at):
                 node.report(self._launcher.obstacle(node.name))
         if all(node.start_at == math.inf and not node.unreported for node in self._nodes.values()):
-            raise OverError(None, interrupted=True)
+            raise NothingToSampleError(None, interrupted=True)
 
     def _start_samplers(self, now: float) -> None:
         due = {n.name: n for n in self._nodes.values() if not (n.link or n.unreported) and n.start_at <= now}
@@ -109,7 +109,7 @@ class SamplerPool:
             command = self._launcher.command(names, suspects)
             link = None
             try:
-                link = Link(
+                link = SamplerLink(
                     command,
                     self._launcher.environment,
                     self._selector,
@@ -120,7 +120,7 @@ class SamplerPool:
                 self._waiting.add(link)
             except OSError as error:
                 message = f"Cannot run {command[0]}: {error.strerror}."
-                trouble = Trouble(message, lasting=isinstance(error, FileNotFoundError))
+                trouble = SamplerExit(message, lasting=isinstance(error, FileNotFoundError))
             for name in names:
                 due[name].attach(link, now)
                 if link is None:
@@ -151,7 +151,7 @@ class SamplerPool:
             self._unseen = unseen
             self._buffer.say("info", unseen_gpus=unseen)
 
-    def _take(self, link: Link, lines: Iterable[bytes]) -> None:
+    def _take(self, link: SamplerLink, lines: Iterable[bytes]) -> None:
         """Whatever else a login script or a driver prints is dropped."""
         now = time.monotonic()
         for line in lines:

@@ -15,7 +15,7 @@ _BILLING = {
 }
 
 
-class Job(NamedTuple):
+class JobDetails(NamedTuple):
     """What scontrol says of a job."""
 
     id: str
@@ -63,7 +63,7 @@ def has_slingshot() -> bool:
     return bool(re.search(r"^SwitchType\s*=.*slingshot", _scontrol("show", "config"), re.MULTILINE))
 
 
-def show_job(job: str) -> Job | None:
+def show_job(job: str) -> JobDetails | None:
     """None if Slurm does not know the job."""
     try:
         return parse_job(_scontrol("--details", "show", "job", job), job)
@@ -73,7 +73,7 @@ def show_job(job: str) -> Job | None:
         raise
 
 
-def parse_job(text: str, wanted: str) -> Job | None:
+def parse_job(text: str, wanted: str) -> JobDetails | None:
     """The number of an array or a heterogeneous job lists all its parts; we want the one of that number."""
     jobs = []
     for record in re.split(r"^(?=JobId=)", text, flags=re.MULTILINE):
@@ -83,7 +83,9 @@ def parse_job(text: str, wanted: str) -> Job | None:
             rows = re.findall(r"^ +Nodes=(\S+) CPU_IDs=.*?(?:GRES=(.*))?$", record, re.MULTILINE)
             allocation = [(nodes, _count_gpus(gres)) for nodes, gres in rows]
             found = ((name, re.search(pattern, record, re.MULTILINE)) for name, pattern in _BILLING.items())
-            jobs.append(Job(number[1], state[1], allocation, tuple((name, m[1]) for name, m in found if m)))
+            jobs.append(
+                JobDetails(number[1], state[1], allocation, tuple((name, m[1]) for name, m in found if m))
+            )
     return next((job for job in jobs if job.id == wanted), jobs[0] if jobs else None)
 
 
@@ -95,7 +97,7 @@ def _count_gpus(gres: str) -> int:
     )
 
 
-def gpus_by_node(job: Job) -> dict[str, int]:
+def gpus_by_node(job: JobDetails) -> dict[str, int]:
     """How many GPUs the job has on each of its nodes."""
     lists: dict[int, list[str]] = {}
     for nodes, gpus in job.allocation:

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from gpuwidget.sampling.remote.clock import NodeClock
+from gpuwidget.sampling.supervisor.node import NodeClock
 
 
 @pytest.mark.parametrize("drift", [-1e-4, 0, 1e-4])

@@ -6,8 +6,8 @@ import pytest
 
 import gpuwidget as gw
 from gpuwidget.options import check_options
-from gpuwidget.sampling.remote.scontrol import Job, parse_job
 from gpuwidget.sampling.remote.slurm import SlurmLauncher
+from gpuwidget.system.slurm import JobDetails, parse_job
 from tests.cluster.servers import script
 from tests.helpers import wait_for
 
@@ -24,7 +24,7 @@ from tests.helpers import wait_for
 )
 def test_gpus_are_counted_from_the_allocation(gres, count):
     text = f"JobId=7 JobName=x\n   JobState=RUNNING Reason=None\n     Nodes=n[1-2] CPU_IDs=0-3 Mem=10 GRES={gres}\n"
-    assert parse_job(text, "7") == Job("7", "RUNNING", [("n[1-2]", count)])
+    assert parse_job(text, "7") == JobDetails("7", "RUNNING", [("n[1-2]", count)])
 
 
 def test_of_an_arrays_records_the_one_with_that_number_counts():

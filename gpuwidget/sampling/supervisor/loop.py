@@ -1,8 +1,4 @@
-"""The journal's one writer, which runs the samplers and touches no driver itself.
-
-It takes events from the user's processes through the channel, and never waits for them. Times arrive as readings
-of monotonic clocks and leave as seconds since sampling began.
-"""
+"""The supervisor's loop, which serves the samplers, the user's processes and the journal."""
 
 import json
 import os
@@ -15,17 +11,16 @@ from typing import Any
 from gpuwidget.cache import log_to_stderr
 from gpuwidget.journal import protocol
 from gpuwidget.journal.writer import JournalWriter
+from gpuwidget.pacing import Every
 from gpuwidget.sampling.channel import Listener, Peer
 from gpuwidget.sampling.children import child_environment
-from gpuwidget.sampling.journal_buffer import JournalBuffer
-from gpuwidget.sampling.launchers import Launcher, OverError
-from gpuwidget.sampling.observed_cells import ObservedCells
+from gpuwidget.sampling.launcher import Launcher, NothingToSampleError
 from gpuwidget.sampling.remote.slurm import SlurmLauncher
 from gpuwidget.sampling.remote.ssh import SshLauncher
-from gpuwidget.sampling.sampler_pool import SamplerPool
-from gpuwidget.sampling.suspensions import Suspensions
-from gpuwidget.sampling.watched import WatchedProcess
-from gpuwidget.sources.base import Every
+from gpuwidget.sampling.supervisor.cell_handover import CellHandover
+from gpuwidget.sampling.supervisor.journal_buffer import JournalBuffer
+from gpuwidget.sampling.supervisor.program import Suspensions, WatchedProgram
+from gpuwidget.sampling.supervisor.sampler_pool import SamplerPool
 
 STOP_TIMEOUT = 2.5
 DRAIN_TIMEOUT = 0.5
@@ -42,7 +37,7 @@ class Supervisor:
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self._settings = settings
-        options, self._watched = settings["options"], WatchedProcess(settings["root"])
+        options, self._watched = settings["options"], WatchedProgram(settings["root"])
         launcher = (
             SlurmLauncher(options, text=settings["text"])
             if options["job"]
@@ -55,7 +50,7 @@ class Supervisor:
         self._selector = selectors.DefaultSelector()
         self._channel = Listener(settings["listener"], self._selector, self._take, self._lose)
         self._owner: Peer | None = None
-        self._cells = ObservedCells()
+        self._cells = CellHandover()
         # `watch` does not wait for sampling to start, and the cells that run meanwhile have lengths too.
         early = settings["for_panel"] and not launcher.remote
         self._buffer = JournalBuffer(settings["asked_at"] if early else None)
@@ -134,7 +129,7 @@ class Supervisor:
             self._next_launcher = None
         try:
             self._samplers.tend(time.monotonic())
-        except OverError as over:
+        except NothingToSampleError as over:
             self._end(over.at or time.monotonic(), interrupted=over.interrupted, reason=over.reason)
             if over.interrupted and over.reason:
                 self._buffer.say("notice", key="job", message=over.reason)

@@ -2,16 +2,24 @@
 
 import signal
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuwidget.journal import protocol
 from gpuwidget.sampling.children import local_node, python_command
-from gpuwidget.sampling.node import Trouble
 
 _CRASHES = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGILL", "SIGFPE")
 
 
-class OverError(Exception):
+class SamplerExit(NamedTuple):
+    """Why a sampler ended."""
+
+    message: str
+    lasting: bool = False
+    """Another start would end the same way."""
+    crash: bool = False
+
+
+class NothingToSampleError(Exception):
     """There is nothing more to sample, or there never was."""
 
     def __init__(self, reason: str | None, *, interrupted: bool, at: float | None = None) -> None:
@@ -67,17 +75,17 @@ class Launcher:
         """Why no sampler may be started on this node again."""
         return None
 
-    def explain_link(self, status: int, last_words: str) -> Trouble:
+    def explain_link(self, status: int, last_words: str) -> SamplerExit:
         """Why the command itself ended."""
         return self.explain_exit(128 - status if status < 0 else status, last_words)
 
-    def explain_exit(self, status: int, last_words: str) -> Trouble:
+    def explain_exit(self, status: int, last_words: str) -> SamplerExit:
         """Why a sampler ended, from its status as a shell gives it."""
         if 128 < status < 128 + signal.NSIG:
             crash = status - 128 in [signal.Signals[name] for name in _CRASHES]
             verb = "crashed" if crash else "was ended by a signal"
-            return Trouble(f"The sampler {verb} ({signal.strsignal(status - 128)}).", crash=crash)
-        return Trouble(describe_exit("The sampler", status, last_words))
+            return SamplerExit(f"The sampler {verb} ({signal.strsignal(status - 128)}).", crash=crash)
+        return SamplerExit(describe_exit("The sampler", status, last_words))
 
 
 def describe_exit(what: str, status: int, last_words: str) -> str:

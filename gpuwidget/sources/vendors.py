@@ -3,19 +3,19 @@
 import ctypes
 
 from gpuwidget.sources.amd import AmdSource
-from gpuwidget.sources.base import Context, Reading, Source, UnavailableError
+from gpuwidget.sources.base import DeviceSource, Reading, SourceContext, UnavailableError
 from gpuwidget.sources.intel import IntelSource
 from gpuwidget.sources.simulated import SimulatedSource
 
 
-def open_sources(context: Context) -> list[Source]:
+def open_sources(context: SourceContext) -> list[DeviceSource]:
     """Constructors touch no driver: all that can fail or hang happens in `read`."""
     if context.options.simulate:
         return [SimulatedSource(context)]
     return [_nvidia(context), AmdSource(context), IntelSource(context)]
 
 
-def _nvidia(context: Context) -> Source:
+def _nvidia(context: SourceContext) -> DeviceSource:
     try:
         from gpuwidget.sources.nvml import NvmlSource
     except (ImportError, AttributeError):  # several packages install a module called pynvml
