@@ -16,8 +16,8 @@ from gpuwidget.journal.state import JournalState
 from gpuwidget.options import check_options
 from gpuwidget.recording.files import chunks
 from gpuwidget.recording.journal_reader import read_journal
-from gpuwidget.sampling import supervisor
 from gpuwidget.sampling.client.session import Session
+from gpuwidget.sampling.supervisor.loop import PANEL_JOURNAL_LIMIT, SLOW_DOWN_FROM
 from tests.helpers import alive, record_briefly, wait_for
 from tests.sampling.processes import messages, samplers_of, supervisor_of
 
@@ -150,13 +150,13 @@ def test_a_panel_slows_down_as_its_journal_grows_and_ends_at_the_limit(journal):
     def written_after(offset):
         return os.pread(journal, 1 << 20, offset).decode()
 
-    os.lseek(journal, supervisor.SLOW_DOWN_FROM, os.SEEK_SET)
+    os.lseek(journal, SLOW_DOWN_FROM, os.SEEK_SET)
     session = Session.start(check_options(simulate="gpu", interval=0.1), journal, for_panel=True)
     try:
-        wait_for(lambda: "\ns," in written_after(supervisor.SLOW_DOWN_FROM).partition('"options"')[2])
-        assert "it now samples every 0.2 s" in written_after(supervisor.SLOW_DOWN_FROM)
-        os.lseek(journal, supervisor.PANEL_JOURNAL_LIMIT, os.SEEK_SET)
+        wait_for(lambda: "\ns," in written_after(SLOW_DOWN_FROM).partition('"options"')[2])
+        assert "it now samples every 0.2 s" in written_after(SLOW_DOWN_FROM)
+        os.lseek(journal, PANEL_JOURNAL_LIMIT, os.SEEK_SET)
         wait_for(lambda: not session.running)
-        assert "has reached 500 MB" in written_after(supervisor.PANEL_JOURNAL_LIMIT)
+        assert "has reached 500 MB" in written_after(PANEL_JOURNAL_LIMIT)
     finally:
         session.stop()
