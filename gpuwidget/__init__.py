@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from gpuwidget.analysis.runs import runs
     from gpuwidget.comparison import Comparison, compare
     from gpuwidget.instrument.spans import span
-    from gpuwidget.instrument.work import count, track
+    from gpuwidget.instrument.work.counting import count
+    from gpuwidget.instrument.work.tracking import track
     from gpuwidget.jupyter.magics import load_ipython_extension
     from gpuwidget.jupyter.panel import Panel
     from gpuwidget.jupyter.watch import watch
@@ -49,14 +50,14 @@ _MODULES = {
     "Recording": "recording.model",
     "Thresholds": "analysis.findings",
     "compare": "comparison",
-    "count": "instrument.work",
+    "count": "instrument.work.counting",
     "last": "recording.panel_files",
     "load": "loading",
     "load_ipython_extension": "jupyter.magics",
     "record": "recording.recorder",
     "runs": "analysis.runs",
     "span": "instrument.spans",
-    "track": "instrument.work",
+    "track": "instrument.work.tracking",
     "watch": "jupyter.watch",
 }
 
@@ -80,4 +81,4 @@ def __dir__() -> list[str]:
 
 
 if os.environ.get("GPUWIDGET_CHANNELS"):  # this process was started under a recording or a panel
-    import_module("gpuwidget.instrument.participation").take_part()
+    import_module("gpuwidget.instrument.participation").join_inherited()

@@ -9,8 +9,10 @@ from typing import Any
 from gpuwidget.instrument.reporter import reporter
 from gpuwidget.instrument.shell import current_shell
 from gpuwidget.instrument.span_log import OpenSpan, span_log
-from gpuwidget.instrument.stack_log import stack_log
+from gpuwidget.instrument.stacks.log import stack_log
+from gpuwidget.instrument.work.training_loop import training_loop
 from gpuwidget.masking import MASK, mask_lines
+from gpuwidget.out_of_memory import error_name
 
 TEXT_LIMIT = 80
 _NOT_A_LABEL = (f'"{MASK}"', "import ", "from ", "%%time", "%%capture", "%%prun")
@@ -38,7 +40,11 @@ def _executions() -> list[Any]:
 
 
 class Cells:
-    """Nesting is read from the stack each time, so an event that IPython leaves out cannot put it out of step."""
+    """Follows the shell's events, and keeps the running cell open as a span.
+
+    A magic can run a cell inside a cell. The depth is read from the stack each time instead of being counted,
+    because IPython leaves out some events.
+    """
 
     def __init__(self) -> None:
         self.running: OpenSpan | None = None
@@ -65,7 +71,7 @@ class Cells:
     def _after(self, result: Any) -> None:
         if not _executions():
             error = result and (result.error_before_exec or result.error_in_exec)
-            self._finish(None if error is None else type(error).__name__)
+            self._finish(None if error is None else error_name(error))
 
     def _start(self, info: Any) -> None:
         """What a front end runs behind the scenes has no number, and is no cell."""
@@ -89,6 +95,7 @@ class Cells:
             now = time.monotonic()
             span_log.finish(cell, now, error)
             if reporter.listening():
+                training_loop.post(training_loop.stopped)
                 reporter.flush(now)
 
 

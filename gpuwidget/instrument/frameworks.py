@@ -13,7 +13,7 @@ from gpuwidget.errors import tell
 _failed_to_wait: set[str] = set()
 
 
-class Memory(NamedTuple):
+class AllocatorReading(NamedTuple):
     """A framework's own figures for one device, in bytes."""
 
     framework: str
@@ -35,20 +35,22 @@ def _running_jax() -> Any:
     return sys.modules["jax"] if bridge and bridge.backends_are_initialized() else None
 
 
-def _torch_memory() -> Iterator[Memory]:
+def _torch_memory() -> Iterator[AllocatorReading]:
     for backend in _torch_backends():
         for device in range(backend.device_count()):
             figures = backend.memory_stats_as_nested_dict(device)  # the flat forms sort a hundred keys
             allocated, reserved = figures["allocated_bytes"]["all"], figures["reserved_bytes"]["all"]
             if reserved["peak"]:
-                yield Memory("torch", device, allocated["peak"], reserved["peak"], reserved["current"])
+                yield AllocatorReading(
+                    "torch", device, allocated["peak"], reserved["peak"], reserved["current"]
+                )
 
 
-def _jax_memory() -> Iterator[Memory]:
+def _jax_memory() -> Iterator[AllocatorReading]:
     for device in jax.local_devices() if (jax := _running_jax()) else ():
         figures = device.memory_stats() or {}
         if peak := figures.get("peak_bytes_in_use"):
-            yield Memory(
+            yield AllocatorReading(
                 "jax",
                 device.local_hardware_id,
                 peak,
@@ -57,9 +59,9 @@ def _jax_memory() -> Iterator[Memory]:
             )
 
 
-def read_memory() -> list[Memory]:
+def read_memory() -> list[AllocatorReading]:
     """For each device on which a framework has allocated anything."""
-    found: list[Memory] = []
+    found: list[AllocatorReading] = []
     for read in (_torch_memory, _jax_memory):
         with suppress(Exception):  # half imported, or with an allocator that keeps no statistics
             found += read()

@@ -8,15 +8,20 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
-from gpuwidget.instrument import gil, outlets
-from gpuwidget.instrument.bars import Bars
-from gpuwidget.instrument.frameworks import Memory, read_memory
+from gpuwidget.instrument import recipients
+from gpuwidget.instrument.frameworks import AllocatorReading, read_memory
+from gpuwidget.instrument.identity import identity, is_being_spawned, is_launcher, parent_process
 from gpuwidget.instrument.shell import fatal_exception
 from gpuwidget.instrument.span_log import span_log
-from gpuwidget.instrument.stack_log import stack_log
-from gpuwidget.instrument.work_log import work_log
+from gpuwidget.instrument.stacks import gil
+from gpuwidget.instrument.stacks.log import stack_log
+from gpuwidget.instrument.work.bars import bars
+from gpuwidget.instrument.work.log import work_log
+from gpuwidget.instrument.work.progress import EVALUATE
+from gpuwidget.instrument.work.training_loop import training_loop
 from gpuwidget.pacing import Budget
 from gpuwidget.threads import start_thread
 
@@ -35,14 +40,18 @@ class Reporter:
     """One for the process. Its thread runs only while something listens."""
 
     def __init__(self) -> None:
+        self.on_change: Callable[[], None] = lambda: None
+        """Called when a recipient has come or gone."""
+        self._forked_in = ""
+        """The phase that the parent was in when it forked this process."""
         self._reset()
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
         self._thread: threading.Thread | None = None
         self._alarm: socket.socket | None = None
-        self._bars = Bars()
-        self._memory: set[Memory] = set()
+        self._memory: set[AllocatorReading] = set()
+        self._before_reset: dict[int, tuple[float, AllocatorReading]] = {}
         self._stretch_start = self._flushed_at = self._memory_due = time.monotonic()
         self._edges = Budget(40, 0.1)
         self._must_connect = self._sampling = False
@@ -53,44 +62,68 @@ class Reporter:
         if self._must_connect:
             self._must_connect = False
             self.connect()
-        return bool(outlets.outlets)
+        return bool(recipients.current)
 
     def connect(self) -> None:
         """Report to the recordings of the processes that started this one."""
         with self._lock:
-            if not outlets.outlets:
-                self._bars.start_over()
-            outlets.connect_to_advertised()
-            if outlets.outlets:
+            if not recipients.current:
+                bars.reset()
+            recipients.connect_to_advertised()
+            if recipients.current:
                 self._start()
+        self.on_change()
 
-    def add(self, outlet: outlets.Outlet) -> None:
-        """Report to this outlet from now on."""
+    def add(self, recipient: recipients.Recipient) -> None:
+        """Report to this recipient from now on."""
         with self._lock:
             if not self.listening():
-                self._bars.start_over()
-            self.flush()  # what came before is not the new outlet's
+                bars.reset()
+                training_loop.reset()
+            self.flush()  # what came before is not the new recipient's
             now = time.monotonic()
-            span_log.add_outlet(outlet, now)
+            span_log.add_recipient(recipient, now)
             for memory in self._memory:
-                outlet.sender.send("allocator", BEFORE_THE_START, **outlets.process(), **memory._asdict())
+                recipient.sender.send("allocator", BEFORE_THE_START, **identity.process, **memory._asdict())
             self.begin_stretch(now)
             self._start()
+        self.on_change()
 
     def remove(self, name: str) -> None:
-        """Send what is left, and stop reporting to the outlet of this name."""
+        """Send what is left, and stop reporting to the recipient of this name."""
         with self._lock:
-            if name in outlets.outlets:
+            if name in recipients.current:
                 self.flush(last=True)
-                outlets.outlets.pop(name, None)
+                recipients.current.pop(name, None)
                 self._wake()
+        self.on_change()
+
+    def serve_loader(self) -> None:
+        """This process is a DataLoader's worker from now on."""
+        with self._lock:
+            identity.feeds = parent_process().pid
+            training_loop.reset(EVALUATE if self._forked_in == EVALUATE else "")
+            self.look_often(time.monotonic())
+        self.listening()
+
+    def keep_peaks(self) -> None:
+        """The program is about to reset its framework's peaks, so note them. The highest until a flush is sent."""
+        now = time.monotonic()
+        for reading in read_memory():
+            _, highest = self._before_reset.get(reading.ordinal, (now, reading))
+            if reading.framework == "torch" and reading.allocated_peak >= highest.allocated_peak:
+                self._before_reset[reading.ordinal] = now, reading
 
     def begin_stretch(self, now: float) -> None:
-        """Something new begins, such as a cell, so look often again."""
+        """A cell or a recording begins."""
+        work_log.begin_stretch(now)
+        self.look_often(now)
+
+    def look_often(self, now: float) -> None:
+        """Something new begins, which may be short, so sample and report often again."""
         with self._lock:
             stack_log.flush()
             stack_log.begin_stretch(now)
-            work_log.begin_stretch(now)
             self._stretch_start = now
             self._wake()
 
@@ -113,19 +146,24 @@ class Reporter:
             now = self._flushed_at = now or time.monotonic()
             try:
                 span_log.flush(now)
-                work_log.flush(now, self._bars.read(explicit=work_log.explicit), last=last)
                 stack_log.flush()
-                if memory:
+                work_log.flush(now, last=last)
+                if memory and not identity.feeds:  # A forked worker must not touch its parent's GPU.
                     self._flush_memory(now)
             except Exception:  # this also runs in the user's thread
                 _log.debug("Reporting failed", exc_info=True)
 
     def _flush_memory(self, now: float) -> None:
+        before = self._memory
+        while self._before_reset:
+            _, (moment, memory) = self._before_reset.popitem()
+            if memory not in before:
+                recipients.send("allocator", moment, **identity.process, **memory._asdict())
         began = time.thread_time()
-        before, self._memory = self._memory, set(read_memory())
+        self._memory = set(read_memory())
         self._memory_due = now + min(LONGEST_MEMORY_PAUSE, (time.thread_time() - began) / MEMORY_COST)
         for memory in sorted(self._memory - before):
-            outlets.send("allocator", now - 1e-5, **outlets.process(), **memory._asdict())
+            recipients.send("allocator", now - 1e-5, **identity.process, **memory._asdict())
 
     def _start(self) -> None:
         if self._thread is None:
@@ -134,20 +172,19 @@ class Reporter:
                 self._alarm, bell = socket.socketpair()
                 self._alarm.setblocking(False)
                 self._thread = start_thread(self._run, bell)
-        atexit.unregister(self._part)
-        atexit.register(self._part)
+        atexit.unregister(self.finish)
+        atexit.register(self.finish)
         self._follow_multiprocessing()
 
     def _follow_multiprocessing(self) -> None:
-        """Its children end without running `atexit`."""
-        if "multiprocessing.util" not in sys.modules:
+        """The children of `multiprocessing` end without running `atexit`."""
+        if (util := sys.modules.get("multiprocessing.util")) is None:
             return
-        package = sys.modules["multiprocessing"]
-        if getattr(package.current_process(), "_inheriting", False):
-            self._must_connect = True  # a spawned child imports the script before it knows what it is
-        elif package.parent_process():
-            package.util.Finalize(None, self._part, exitpriority=0)
-            if package.current_process().daemon:
+        if is_being_spawned():
+            self._must_connect = True  # Come back here once its role is known.
+        elif parent_process():
+            util.Finalize(None, self.finish, exitpriority=0)
+            if util.process.current_process().daemon:
                 self._parting = Budget(500, 20)
 
     def _wake(self) -> None:
@@ -170,51 +207,61 @@ class Reporter:
                     gil.wake_at(due, wait_until)
                 else:
                     wait_until(due)
+        self.on_change()
 
     def _step(self) -> float | None:
         """Do what is due. Returns the time of the next step, or None when nothing listens any more."""
         with self._lock:
-            if not outlets.outlets:
+            if not recipients.current:
                 if self._alarm:
                     self._alarm.close()
                 self._thread = self._alarm = None
                 return None
             now = time.monotonic()
             age = now - self._stretch_start
-            self._sampling = bool(stack_log.main or stack_log.worker) and any(
-                outlet.stacks for outlet in outlets.outlets.values()
-            )
+            wanted = any(recipient.stacks for recipient in recipients.current.values())
+            self._sampling = wanted and bool(stack_log.main or stack_log.worker) and not is_launcher()
             if self._sampling and now >= stack_log.due:
                 try:
-                    stack_log.sample(now)
+                    if is_being_spawned():  # Its parent's samples show the wait for it.
+                        stack_log.begin_stretch(now)
+                    else:
+                        stack_log.sample(now)
                 except Exception:
                     _log.debug("A stack could not be read", exc_info=True)
                 stack_log.plan(now, age)
             tick = min(LONGEST_TICK, max(SHORTEST_TICK, age / 10))
             # Waking is most of the cost, so a tick that is nearly due goes along with a sample.
             if now - self._flushed_at >= 0.75 * tick:
-                self.flush(now, memory=now >= self._memory_due)
-                for name in [name for name, outlet in outlets.outlets.items() if not outlet.sender.running]:
-                    del outlets.outlets[name]
+                self.flush(now, memory=now >= self._memory_due or bool(self._before_reset))
+                for name in [
+                    name for name, recipient in recipients.current.items() if not recipient.sender.running
+                ]:
+                    del recipients.current[name]
             return stack_log.due if self._sampling else self._flushed_at + tick
 
-    def _part(self) -> None:
-        """The thread must not be inside a framework when the interpreter shuts down."""
+    def finish(self) -> None:
+        """Send what is left as the process ends. Our thread must not be inside a framework by then."""
         with self._lock:
-            if outlets.outlets:
+            if recipients.current:
                 self.flush(last=True)
                 if kind := fatal_exception():
-                    outlets.send("exception", time.monotonic(), type=kind)
-                outlets.drain()
-                outlets.outlets.clear()
+                    recipients.send("exception", time.monotonic(), type=kind)
+                recipients.drain()
+                recipients.current.clear()
 
     def _forget_parent(self) -> None:
         if self._alarm:
             self._alarm.close()
-        outlets.outlets.clear()
-        outlets.process.cache_clear()
+        recipients.current.clear()
+        identity.reset()
         gil.restore()
-        for log in (span_log, work_log, stack_log):
+        phase = ""
+        with suppress(Exception):  # Our thread may have been in the middle of an event.
+            phase = training_loop.phase()
+        training_loop.reset()
+        self._forked_in = phase
+        for log in (span_log, work_log, stack_log, bars):
             log.reset()
         stack_log.main = threading.get_ident()
         self._reset()

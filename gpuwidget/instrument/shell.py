@@ -3,6 +3,8 @@
 import sys
 from typing import Any
 
+from gpuwidget.out_of_memory import error_name
+
 
 def current_shell() -> Any:
     """The running IPython shell, or None."""
@@ -23,5 +25,5 @@ def cell_line(filename: str, line: int) -> str | None:
 
 def fatal_exception() -> str | None:
     """At exit, the type of the exception that ended a script. In a shell, the last one ended nothing."""
-    kind = None if hasattr(sys, "ps1") or current_shell() else getattr(sys, "last_type", None)
-    return kind.__name__ if kind else None
+    error = None if hasattr(sys, "ps1") or current_shell() else getattr(sys, "last_value", None)
+    return None if error is None else error_name(error)

@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from typing import Any
 
-from gpuwidget.instrument import outlets
+from gpuwidget.instrument import recipients
 from gpuwidget.pacing import Budget
 
 QUICK_SECONDS = 0.2
@@ -67,12 +67,12 @@ class SpanLog:
         if error:  # a batch has no room for it
             self._send_beginnings()
         if self._unsent.pop(span, False):
-            if outlets.outlets:
+            if recipients.current:
                 self._finished.append((span.name, span.parent, span.start, end))
             return
         with self._lock:
             if self._sent.pop(span, False):  # else it began before a fork, and is the parent's
-                outlets.send("finish", end, id=span.id, **({"error": error} if error else {}))
+                recipients.send("finish", end, id=span.id, **({"error": error} if error else {}))
 
     def flush(self, now: float) -> None:
         """Send the beginnings of the open spans, and the finished ones in batches."""
@@ -85,15 +85,17 @@ class SpanLog:
             batches.setdefault((name, parent), []).extend((int((now - start) * 1e6), int((now - end) * 1e6)))
         for (name, parent), ago in batches.items():
             for first in range(0, len(ago), 2 * BATCH_SIZE):
-                outlets.send("spans", now, name=name, parent=parent, ago=ago[first : first + 2 * BATCH_SIZE])
+                recipients.send(
+                    "spans", now, name=name, parent=parent, ago=ago[first : first + 2 * BATCH_SIZE]
+                )
 
-    def add_outlet(self, outlet: outlets.Outlet, now: float) -> None:
-        """The spans that are open begin now, as far as the new outlet is concerned."""
+    def add_recipient(self, recipient: recipients.Recipient, now: float) -> None:
+        """The spans that are open begin now, as far as the new recipient is concerned."""
         with self._lock:
             self._send_beginnings()
-            outlets.outlets[outlet.sender.name] = outlet
+            recipients.current[recipient.sender.name] = recipient
             for span in list(self._sent):
-                _send_beginning(span, outlet, now)
+                _send_beginning(span, recipient, now)
 
     def _send_beginnings(self) -> None:
         with self._lock:
@@ -101,17 +103,17 @@ class SpanLog:
                 if self._unsent.pop(span, False):  # atomic, so a span that finishes now goes one way only
                     span.id = next(self._ids)
                     self._sent[span] = True
-                    for outlet in list(outlets.outlets.values()):
-                        _send_beginning(span, outlet, span.start)
+                    for recipient in list(recipients.current.values()):
+                        _send_beginning(span, recipient, span.start)
 
 
-def _send_beginning(span: OpenSpan, outlet: outlets.Outlet, at: float) -> None:
+def _send_beginning(span: OpenSpan, recipient: recipients.Recipient, at: float) -> None:
     fields: dict[str, Any] = {"kind": "span", "parent": span.parent}
     if span.cell:
-        fields = {"kind": "cell", **span.cell, "text": span.cell["text"] if outlet.text else None}
+        fields = {"kind": "cell", **span.cell, "text": span.cell["text"] if recipient.text else None}
     if span.edge:
         fields["edge"] = True
-    outlet.sender.send("begin", at, id=span.id, name=span.name, **fields)
+    recipient.sender.send("begin", at, id=span.id, name=span.name, **fields)
 
 
 span_log = SpanLog()

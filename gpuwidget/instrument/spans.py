@@ -4,6 +4,7 @@ import functools
 import inspect
 import threading
 from collections.abc import AsyncGenerator, Callable, Generator
+from contextlib import nullcontext
 from contextvars import ContextVar
 from time import monotonic
 from types import TracebackType
@@ -11,31 +12,42 @@ from typing import Any, TypeVar, cast
 
 from gpuwidget.errors import Error
 from gpuwidget.instrument.cells import cells
+from gpuwidget.instrument.compiling import is_traced
 from gpuwidget.instrument.frameworks import wait_for_gpu
 from gpuwidget.instrument.reporter import reporter
 from gpuwidget.instrument.span_log import OpenSpan, span_log
-from gpuwidget.instrument.stack_log import stack_log
-from gpuwidget.instrument.work_log import work_log
+from gpuwidget.instrument.stacks.log import stack_log
+from gpuwidget.instrument.work.log import work_log
+from gpuwidget.out_of_memory import error_name
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _innermost: ContextVar[str | None] = ContextVar("gpuwidget span", default=None)
 
 
-def span(name: str, *, sync: bool = False) -> "Span":
+def span(name: str, *, sync: bool = False) -> "SpanMarker":
     """Mark a stretch of code in every running recording and panel, as a `with` block or a decorator.
 
     Spans nest, and those of one name add up. A decorated coroutine or generator is timed from its first step to
     its end. With `sync`, wait at both ends for the GPU work that torch, JAX or CuPy has queued; that never
-    initialises a GPU. Outside any recording, a span does nothing.
+    initialises a GPU. Outside any recording, and inside code that `torch.compile` compiles, a span does nothing.
+    Raises `Error` if `name` is no text.
+
+        with gw.span("validate", sync=True):
+            validate(model)
+
+        @gw.span("augment")
+        def augment(batch): ...
+
+    `Recording.timings()` then has each name's count and percentiles, and `Recording.during(name)` its samples.
     """
     if not isinstance(name, str) or not name:
         raise Error(f'A span needs a name, as in span("train"); got {name!r}.')
-    return Span(name, sync)
+    return cast(SpanMarker, nullcontext()) if is_traced() else SpanMarker(name, sync)
 
 
-class Span:
-    """What `span` returns."""
+class SpanMarker:
+    """What `span` returns: a context manager that is also a decorator."""
 
     __slots__ = ("_entered", "_name", "_sync")
 
@@ -44,6 +56,8 @@ class Span:
         self._entered: list[tuple[OpenSpan, str | None]] = []
 
     def __enter__(self) -> None:
+        if is_traced():
+            return
         name, outer, cell = self._name, _innermost.get(), cells.running
         listening = reporter.listening()
         if listening and self._sync:
@@ -59,6 +73,8 @@ class Span:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        if is_traced():
+            return
         opened, outer = self._entered.pop()
         _innermost.set(outer)
         try:
@@ -81,25 +97,31 @@ class Span:
             wrapper = self._around_coroutine(function)
         else:
             wrapper = self._around_function(function)
+        # torch.compile keeps its results by code object, and gives up on one that it has compiled too often.
+        wrapper.__code__ = wrapper.__code__.replace()
         return cast(Function, functools.wraps(function)(wrapper))
 
     def _around_function(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(*arguments: Any, **keywords: Any) -> Any:
-            with Span(self._name, self._sync):
+            if is_traced():
+                return function(*arguments, **keywords)
+            with SpanMarker(self._name, self._sync):
                 return function(*arguments, **keywords)
 
         return wrapper
 
     def _around_coroutine(self, function: Callable[..., Any]) -> Callable[..., Any]:
         async def wrapper(*arguments: Any, **keywords: Any) -> Any:
-            with Span(self._name, self._sync):
+            with SpanMarker(self._name, self._sync):
                 return await function(*arguments, **keywords)
 
         return wrapper
 
     def _around_generator(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(*arguments: Any, **keywords: Any) -> Generator[Any, Any, Any]:
-            inner, turns = function(*arguments, **keywords), _Turns(Span(self._name, self._sync))
+            if is_traced():
+                return (yield from function(*arguments, **keywords))
+            inner, turns = function(*arguments, **keywords), _Turns(SpanMarker(self._name, self._sync))
             resume, given = inner.send, None
             while True:
                 with turns:
@@ -117,7 +139,7 @@ class Span:
 
     def _around_async_generator(self, function: Callable[..., Any]) -> Callable[..., Any]:
         async def wrapper(*arguments: Any, **keywords: Any) -> AsyncGenerator[Any, Any]:
-            inner, turns = function(*arguments, **keywords), _Turns(Span(self._name, self._sync))
+            inner, turns = function(*arguments, **keywords), _Turns(SpanMarker(self._name, self._sync))
             resume, given = inner.asend, None
             while True:
                 with turns:
@@ -137,7 +159,7 @@ class Span:
 class _Turns:
     """Keeps one span open over a generator's turns, without its becoming the parent of the caller's spans."""
 
-    def __init__(self, whole: Span) -> None:
+    def __init__(self, whole: SpanMarker) -> None:
         self._whole = whole
         self._own: str | None = None
         self.ended = False
@@ -163,10 +185,12 @@ def _begin_top_level(opened: OpenSpan, *, in_cell: bool) -> None:
     opened.start, opened.edge = monotonic(), True
     stack_log.worker = threading.get_ident()
     if span_log.is_new(opened.name):
-        (work_log if in_cell else reporter).begin_stretch(opened.start)
+        work_log.count_from(opened.start)
+        if not in_cell:
+            reporter.look_often(opened.start)
 
 
 def _failure(error: BaseException) -> str | None:
-    """Only the type, since a message may hold anything."""
+    """The name to store for the exception that ended a span; None for one that is no failure."""
     harmless = isinstance(error, GeneratorExit | StopIteration | StopAsyncIteration)
-    return None if harmless or (isinstance(error, SystemExit) and not error.code) else type(error).__name__
+    return None if harmless or (isinstance(error, SystemExit) and not error.code) else error_name(error)

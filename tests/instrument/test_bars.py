@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import tqdm.std
 
-from gpuwidget.instrument import bars
+from gpuwidget.instrument.work import bars
 
 
 class Reader:

@@ -138,7 +138,7 @@ def test_jax_is_waited_for_and_read_only_once_it_runs(sink, install, initialised
     )
     sync()
     assert len(waits) == 2 * initialised
-    rows = sink.recording.allocator[list(frameworks.Memory._fields)].to_numpy().tolist()
+    rows = sink.recording.allocator[list(frameworks.AllocatorReading._fields)].to_numpy().tolist()
     assert rows == [["jax", 1, 5, 75, 70]] * initialised
 
 
@@ -150,7 +150,7 @@ def test_torchs_peaks_are_stored_when_they_change_and_an_earlier_one_is_not_the_
         backend.peak = peak
         rows = sink.recording.allocator
     participation.leave(sink)
-    assert rows[list(frameworks.Memory._fields)].to_numpy().tolist() == [
+    assert rows[list(frameworks.AllocatorReading._fields)].to_numpy().tolist() == [
         ["torch", 1, 100, 900, 800],
         ["torch", 1, 300, 900, 800],
     ]

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from gpuwidget.instrument import gil
+from gpuwidget.instrument.stacks import gil
 
 
 @pytest.fixture(autouse=True)

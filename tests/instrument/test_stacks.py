@@ -9,8 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 import gpuwidget as gw
-from gpuwidget.instrument import participation, stack_log
-from gpuwidget.instrument.frames import Place, read_stack
+from gpuwidget.instrument import participation
+from gpuwidget.instrument.stacks import log as stack_log
+from gpuwidget.instrument.stacks.frames import Place, read_stack
 from tests.helpers import wait_for
 from tests.instrument.sink import Sink
 

@@ -10,7 +10,9 @@ import pytest
 from tqdm import tqdm
 
 import gpuwidget as gw
-from gpuwidget.instrument import participation, work, work_log
+from gpuwidget.instrument import participation
+from gpuwidget.instrument.work import counting as work
+from gpuwidget.instrument.work import log as work_log
 from tests.instrument.sink import Sink, amounts
 
 

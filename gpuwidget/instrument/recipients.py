@@ -5,14 +5,16 @@ import os
 import time
 from collections import deque
 from contextlib import suppress
-from functools import cache
 from typing import Any, NamedTuple, Protocol
 
 from gpuwidget.sampling.channel import Connection
-from gpuwidget.sampling.children import CHANNELS, local_node
+from gpuwidget.sampling.children import CHANNELS
 
 RECONNECT_TIMEOUT = 90.0
 HELD_EVENTS = 10_000
+STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")  # noqa: PTH100, PTH118, PTH120
+"""The folder of the start-up hook."""
+_WISHES = ("text", "stacks", "instrument")
 
 
 class Sender(Protocol):
@@ -28,65 +30,74 @@ class Sender(Protocol):
         """Never waits. `at` is a reading of the monotonic clock."""
 
 
-class Outlet(NamedTuple):
+class Recipient(NamedTuple):
     """A recording or a panel, and what it wants to be told."""
 
     sender: Sender
     text: bool
     """Whether it may store paths and source."""
     stacks: bool
+    instrument: bool
+    """Whether it wants the work that the adapters count."""
 
 
-outlets: dict[str, Outlet] = {}
-"""By the name of the channel."""
+current: dict[str, Recipient] = {}
+"""Those that listen now, by the names of their channels."""
 
 
 def send(event: str, at: float, /, **fields: Any) -> None:
-    """Send an event to every outlet."""
-    for outlet in list(outlets.values()):
-        outlet.sender.send(event, at, **fields)
-
-
-@cache
-def process() -> dict[str, Any]:
-    """The fields that say whose a row is."""
-    return {"node": local_node(), "pid": os.getpid()}
+    """Send an event to every recipient."""
+    for recipient in list(current.values()):
+        recipient.sender.send(event, at, **fields)
 
 
 def advertised() -> dict[str, dict[str, bool]]:
-    """The channels that the environment names, each with its `text` and `stacks`."""
+    """The channels that the environment names, each with its `text`, `stacks` and `instrument`."""
     try:
         given = json.loads(os.environ.get(CHANNELS, "{}"))
-        return {name: {key: bool(flags[key]) for key in ("text", "stacks")} for name, flags in given.items()}
-    except (ValueError, TypeError, KeyError, AttributeError):
+        return {name: {key: bool(flags.get(key)) for key in _WISHES} for name, flags in given.items()}
+    except (ValueError, AttributeError):
         return {}
 
 
-def advertise(name: str, *, text: bool, stacks: bool) -> None:
-    """Name a channel to the processes that are started from now on."""
-    os.environ[CHANNELS] = json.dumps(advertised() | {name: {"text": text, "stacks": stacks}})
+def advertise(recipient: Recipient) -> None:
+    """Name a recipient to the processes that are started from now on."""
+    _advertise(advertised() | {recipient.sender.name: {key: getattr(recipient, key) for key in _WISHES}})
 
 
 def withdraw(name: str) -> None:
     """Undo `advertise`."""
-    if others := {other: flags for other, flags in advertised().items() if other != name}:
-        os.environ[CHANNELS] = json.dumps(others)
-    else:
-        os.environ.pop(CHANNELS, None)
+    _advertise({other: flags for other, flags in advertised().items() if other != name})
+
+
+def _advertise(channels: dict[str, dict[str, bool]]) -> None:
+    """The start-up hook is on PYTHONPATH for as long as any of the channels wants programs instrumented."""
+    _set_variable(CHANNELS, json.dumps(channels) if channels else "")
+    path = os.environ.get("PYTHONPATH", "")
+    folders = [folder for folder in path.split(os.pathsep) if path and folder != STARTUP]
+    hooked = any(flags["instrument"] for flags in channels.values())
+    _set_variable("PYTHONPATH", os.pathsep.join([STARTUP, *folders] if hooked else folders))
+
+
+def _set_variable(name: str, value: str) -> None:
+    if value:
+        os.environ[name] = value
+    elif os.environ.get(name):
+        del os.environ[name]
 
 
 def connect_to_advertised() -> None:
-    """Add an outlet for each advertised channel that can be reached."""
+    """Add a recipient for each advertised channel that can be reached."""
     for name, flags in advertised().items():
-        if name not in outlets and (sender := InheritedChannel(name)).running:
-            outlets[name] = Outlet(sender, **flags)
+        if name not in current and (sender := InheritedChannel(name)).running:
+            current[name] = Recipient(sender, **flags)
 
 
 def drain() -> None:
-    """Before this process ends. A session of its own is drained by stopping it."""
-    for outlet in list(outlets.values()):
-        if isinstance(outlet.sender, InheritedChannel):
-            outlet.sender.drain()
+    """Deliver what is left before this process ends. A session of its own does that when it is stopped."""
+    for recipient in list(current.values()):
+        if isinstance(recipient.sender, InheritedChannel):
+            recipient.sender.drain()
 
 
 class InheritedChannel:

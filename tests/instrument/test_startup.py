@@ -43,5 +43,5 @@ def test_an_environment_without_gpuwidget_borrows_it_and_nothing_else(tmp_path, 
     (packages / "tqdm").symlink_to(Path(tqdm.__file__).parent)
     monkeypatch.setenv("GPUWIDGET_CHANNELS", '{"gone": {"text": true, "stacks": true}}')
     code = """import importlib.util, sys, tqdm
-print('gpuwidget.instrument.bars' in sys.modules, importlib.util.find_spec('psutil'))"""
+print('gpuwidget.instrument.work.bars' in sys.modules, importlib.util.find_spec('psutil'))"""
     assert python(code, executable=tmp_path / "venv/bin/python") == ("True None", "")

@@ -4,15 +4,18 @@ import random
 import sys
 import threading
 import time
+from collections import defaultdict
 from types import FrameType
 
-from gpuwidget.instrument import outlets
-from gpuwidget.instrument.frames import Place, read_stack, waits_for_thread
+from gpuwidget.instrument import recipients
+from gpuwidget.instrument.identity import identity
+from gpuwidget.instrument.stacks.frames import Place, read_stack, waits_for_thread
+from gpuwidget.instrument.work.training_loop import training_loop
 
 SHORTEST_PAUSE = 0.04
 LONGEST_PAUSE = 1.0
-SAMPLES_PER_AGE = 60
-"""The pause is the stretch's age over this."""
+SAMPLES_PER_AGE = 120
+"""The pause between two samples is the age of the cell or program, divided by this."""
 
 _random = random.Random()  # the user's seeded generator must not be drawn from
 
@@ -29,7 +32,8 @@ class StackLog:
         """The thread that runs the program or the cell. None while a kernel is idle."""
         self.worker: int | None = None
         """The thread that last reported work, which is sampled while the main one is idle or waits for it."""
-        self._seconds: dict[Place, float] = {}
+        self._seconds: dict[tuple[Place, str], float] = {}
+        """By place and phase."""
         self.begin_stretch(time.monotonic())
 
     def begin_stretch(self, now: float) -> None:
@@ -49,48 +53,45 @@ class StackLog:
         cpu = time.process_time()
         seconds = min(now, self.due + LONGEST_PAUSE + cpu - self._cpu) - self._sampled_at
         frame = self._working_frame()
-        place = read_stack(frame) if frame else None
+        place = read_stack(frame, in_worker=bool(identity.feeds)) if frame else None
         # With no line of the user's and nothing but a wait, it is a pool's idle worker.
         if place and seconds > 0 and (place.where or place.activity != "io"):
             if not self._seconds:
                 self._window_start = self._sampled_at
-            self._seconds[place] = self._seconds.get(place, 0.0) + seconds
+            key = place, training_loop.phase()
+            self._seconds[key] = self._seconds.get(key, 0.0) + seconds
         self._sampled_at, self._cpu = max(now, self._sampled_at), cpu
 
     def _working_frame(self) -> FrameType | None:
-        # A loader's worker is not what the GPU waits for directly, and its time would drown the main process's.
-        if getattr(sys.modules.get("torch.utils.data._utils.worker"), "_worker_info", None):
-            return None
         frames = sys._current_frames()
         del frames[threading.get_ident()]  # a cycle through this frame would keep the user's variables alive
         main = frames.get(self.main or 0)
-        if main and not waits_for_thread(main):
+        if identity.feeds or (main and not waits_for_thread(main)):
             return main
-        return (
-            frames.get(self.worker or 0) if self.worker != threading.main_thread().ident else None
-        ) or main
+        busy = self.worker or training_loop.thread
+        return (frames.get(busy or 0) if busy != threading.main_thread().ident else None) or main
 
     def flush(self) -> None:
-        """Send each outlet a row for each place, with as much text as it may store."""
+        """Send each recipient a row for each place, with as much text as it may store."""
         taken, self._seconds = self._seconds, {}
-        for outlet in [outlet for outlet in list(outlets.outlets.values()) if outlet.stacks and taken]:
-            rows: dict[tuple[str | None, str | None, str], float] = {}
-            for place, seconds in taken.items():
-                inside = place.inside and place.inside.removeprefix("builtins.")
-                key = (
-                    (place.where, inside) if outlet.text else (None, None if place.quotes_source else inside)
+        wanting = [recipient for recipient in list(recipients.current.values()) if recipient.stacks]
+        if not (taken and wanting):
+            return
+        shared = identity.process | {"rank": identity.rank, "parent": identity.feeds}
+        shared["dt"] = round(self._sampled_at - self._window_start, 3)
+        for recipient in wanting:
+            rows: dict[tuple[str | None, ...], float] = defaultdict(float)
+            for (place, phase), seconds in taken.items():
+                where, inside, text = place.where, place.inside, place.text
+                if not recipient.text:
+                    where, inside, text = None, None if place.quotes_source else inside, None
+                rows[where, inside and inside.removeprefix("builtins."), place.activity, phase, text] += (
+                    seconds
                 )
-                rows[(*key, place.activity)] = rows.get((*key, place.activity), 0.0) + seconds
-            for (where, inside, activity), seconds in rows.items():
-                outlet.sender.send(
-                    "stacks",
-                    self._sampled_at,
-                    dt=round(self._sampled_at - self._window_start, 3),
-                    **outlets.process(),
-                    where=where,
-                    inside=inside,
-                    activity=activity,
-                    seconds=round(seconds, 3),
+            for row, seconds in rows.items():
+                fields = dict(zip(("where", "inside", "activity", "phase", "text"), row, strict=True))
+                recipient.sender.send(
+                    "stacks", self._sampled_at, **shared, **fields, seconds=round(seconds, 3)
                 )
 
 

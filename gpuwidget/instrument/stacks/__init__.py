@@ -1,0 +1,1 @@
+"""Samples Python's stack, to find the line that takes the time."""

@@ -1,0 +1,1 @@
+"""Counts the work that this process does: its steps, samples or other units."""
