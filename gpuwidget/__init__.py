@@ -81,4 +81,4 @@ def __dir__() -> list[str]:
 
 
 if os.environ.get("GPUWIDGET_CHANNELS"):  # this process was started under a recording or a panel
-    import_module("gpuwidget.instrument.participation").join_inherited()
+    import_module("gpuwidget.instrument.joining").join_inherited()

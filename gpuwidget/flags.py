@@ -58,6 +58,11 @@ privacy_options = _together(
     click.option(
         "--stacks/--no-stacks", default=True, help="Sample the program's Python stack (the default)."
     ),
+    click.option(
+        "--instrument/--no-instrument",
+        default=True,
+        help="Count steps in torch, its trainers and tqdm (the default).",
+    ),
 )
 
 recording_options = _together(

@@ -40,6 +40,7 @@ def record(
     tags: tuple[str, ...],
     text: bool,
     stacks: bool,
+    instrument: bool,
     command: tuple[str, ...],
     **options: Any,
 ) -> None:
@@ -59,6 +60,7 @@ def record(
         tags=parse_tags(tags),
         text=text,
         stacks=stacks,
+        instrument=instrument,
         command=command,
     )
     if command:

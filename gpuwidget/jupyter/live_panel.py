@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from gpuwidget.instrument import participation
+from gpuwidget.instrument import joining
 from gpuwidget.instrument.shell import current_shell
 from gpuwidget.jupyter import panel_sessions
 from gpuwidget.jupyter.panel import Panel
@@ -26,7 +26,9 @@ FIRST_SAMPLE_TIMEOUT = 1.5
 class LivePanel(Panel):
     """Starts sampling into a journal in the cache folder, or takes over what the server has started."""
 
-    def __init__(self, options: Options, label: str | None, *, text: bool, stacks: bool) -> None:
+    def __init__(
+        self, options: Options, label: str | None, *, text: bool, stacks: bool, instrument: bool
+    ) -> None:
         registry, continued = own_registry(), None
         text = text and (registry is None or registry.allows_text)
         if registry and not (options.job or options.hosts):
@@ -34,7 +36,7 @@ class LivePanel(Panel):
         self._session, entry = continued or panel_sessions.start(
             options, panel_files.own_origin(), text=text, label=label
         )
-        participation.join(self._session, text=text, stacks=stacks)
+        joining.join(self._session, text=text, stacks=stacks, instrument=instrument)
         super().__init__(entry)
         # Holding the journal open keeps it readable after another panel has sealed or pruned it.
         self._journal = Path(entry.path).open("rb", buffering=0)  # noqa: SIM115
@@ -65,7 +67,7 @@ class LivePanel(Panel):
 
     def _release(self) -> None:
         atexit.unregister(self._stop_at_exit)
-        participation.leave(self._session)
+        joining.leave(self._session)
         self._session.stop()
 
     def _stop_at_exit(self) -> None:
@@ -77,7 +79,7 @@ class LivePanel(Panel):
     def _hear_session(self) -> None:
         """Called when the sidebar's Stop button, a job's end or a full disk has ended the sampling."""
         if not self._session.running:
-            participation.leave(self._session)
+            joining.leave(self._session)
         if self._widget:
             self._widget.notice = panel_sessions.unwritable_notice(self._session)
 

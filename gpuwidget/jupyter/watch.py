@@ -29,6 +29,7 @@ def watch(
     hosts: str | Sequence[str] | None = None,
     text: bool = True,
     stacks: bool = True,
+    instrument: bool = True,
     idle_timeout: float = 600.0,
     **hints: Any,
 ) -> Panel:
@@ -39,7 +40,8 @@ def watch(
     sending, so that an unused kernel can be culled.
 
     Without a source, the other options are those of `record`, and `interval` is 1 s unless given. `text=False`
-    stores no source code or paths, and `stacks=False` does not sample Python's stack.
+    stores no source code or paths, `stacks=False` does not sample Python's stack, and `instrument=False` counts no
+    steps in torch, its trainers and tqdm.
 
     With a source nothing is sampled, so an option of sampling, such as `job`, raises `Error`. `devices`,
     `interval` and the `hints` are then those of `load`.
@@ -67,10 +69,10 @@ def watch(
             hosts=hosts,
             neighbours=job is None and not hosts,
         )
-        panel = LivePanel(options, label, text=text, stacks=stacks)
+        panel = LivePanel(options, label, text=text, stacks=stacks, instrument=instrument)
     else:
         changed = {"simulate": simulate, "job": job is not None, "hosts": hosts, "dcgm": dcgm}
-        changed |= {"gpm": not gpm, "text": not text, "stacks": not stacks}
+        changed |= {"gpm": not gpm, "text": not text, "stacks": not stacks, "instrument": not instrument}
         if name := next((name for name, is_changed in changed.items() if is_changed), None):
             raise Error(
                 f"{name}= is an option of live sampling, and a file is only shown; give one or the other."

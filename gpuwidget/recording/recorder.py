@@ -17,11 +17,12 @@ from types import TracebackType
 from typing import IO, TYPE_CHECKING, Any
 
 from gpuwidget.errors import Error, cause_of, naming_shortage, tell
-from gpuwidget.instrument import participation
+from gpuwidget.instrument import joining
 from gpuwidget.instrument.shell import current_shell
 from gpuwidget.journal.state import JournalState
 from gpuwidget.masking import command_facts
 from gpuwidget.options import DeviceChoice, Options, check_options
+from gpuwidget.out_of_memory import error_name
 from gpuwidget.recording import files
 from gpuwidget.sampling.client.poller import Latest, Poller, latest_of
 from gpuwidget.sampling.client.session import Session
@@ -48,16 +49,17 @@ def record(
     tags: Mapping[str, Any] | None = None,
     text: bool = True,
     stacks: bool = True,
+    instrument: bool = True,
 ) -> "Recorder":
     """Record to `path` until the `with` block ends or `stop()` is called. Returns once sampling runs.
 
-    `text=False` leaves paths and source out of the file, and `stacks=False` turns off the sampling of
-    Python stacks. docs/api.md explains the other options.
+    `text=False` leaves paths and source out of the file, `stacks=False` turns off the sampling of Python stacks, and
+    `instrument=False` the counting of steps in torch, its trainers and tqdm. docs/api.md explains the other options.
     """
     options = check_options(
         devices=devices, interval=interval, gpm=gpm, dcgm=dcgm, simulate=simulate, job=job, hosts=hosts
     )
-    return Recorder(path, options, label=label, tags=tags, text=text, stacks=stacks)
+    return Recorder(path, options, label=label, tags=tags, text=text, stacks=stacks, instrument=instrument)
 
 
 def describe_run(
@@ -102,6 +104,7 @@ class Recorder(Poller):
         tags: Mapping[str, Any] | None = None,
         text: bool = True,
         stacks: bool = True,
+        instrument: bool = True,
         command: Sequence[str] | None = None,
         needs_gpu: bool = False,
     ) -> None:
@@ -132,7 +135,9 @@ class Recorder(Poller):
                 if files.is_recording(self.path):
                     files.move_aside(self.path, with_journal=False)
             undo.pop_all()
-        participation.join(self._session, text=text, stacks=stacks, wrapper=command is not None)
+        joining.join(
+            self._session, text=text, stacks=stacks, instrument=instrument, wrapper=command is not None
+        )
         _running.append(self)
         atexit.register(self._stop_at_exit)
         self._started = True
@@ -206,7 +211,7 @@ class Recorder(Poller):
         self._halting = True
         if known := {name: fact for name, fact in facts.items() if fact is not None}:
             self._session.send("info", **known)
-        participation.leave(self._session)
+        joining.leave(self._session)
         self._session.stop(interrupted=interrupted)
 
     def stop(self) -> "Recording":
@@ -309,4 +314,4 @@ class Recorder(Poller):
 def _failure(error: BaseException | None) -> str | None:
     """Only the type, since a message may hold anything."""
     harmless = isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code)
-    return None if error is None or harmless else type(error).__name__
+    return None if error is None or harmless else error_name(error)

@@ -1,6 +1,6 @@
 import pytest
 
-from gpuwidget.instrument import participation
+from gpuwidget.instrument import joining
 from tests.instrument.sink import Sink
 
 
@@ -8,6 +8,6 @@ from tests.instrument.sink import Sink
 def sink():
     """This process reports to it, as to a recording."""
     joined = Sink()
-    participation.join(joined, text=True)
+    joining.join(joined, text=True)
     yield joined
-    participation.leave(joined)
+    joining.leave(joined)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import gpuwidget as gw
-from gpuwidget.instrument import frameworks, participation
+from gpuwidget.instrument import frameworks, joining
 from tests.instrument.sink import Sink
 
 
@@ -145,11 +145,11 @@ def test_jax_is_waited_for_and_read_only_once_it_runs(sink, install, initialised
 def test_torchs_peaks_are_stored_when_they_change_and_an_earlier_one_is_not_the_runs(install):
     backend, sink = Backend([1]), Sink()
     install("torch", cuda=backend)
-    participation.join(sink, text=True)
+    joining.join(sink, text=True)
     for peak in (100, 300, 300):
         backend.peak = peak
         rows = sink.recording.allocator
-    participation.leave(sink)
+    joining.leave(sink)
     assert rows[list(frameworks.AllocatorReading._fields)].to_numpy().tolist() == [
         ["torch", 1, 100, 900, 800],
         ["torch", 1, 300, 900, 800],

@@ -62,12 +62,18 @@ BARS = """
 """
 
 
-def test_a_scripts_bars_are_read_once_it_imports_gpuwidget(path):
-    record_script(path, BARS.format("import gpuwidget"), "--no-stacks")
+def test_a_scripts_bars_are_read_with_no_import_of_ours(path):
+    record_script(path, BARS.format(""), "--no-stacks")
     assert (amounts(gw.load(path)), len(gw.load(path).stacks)) == ({"it": 20}, 0)
 
 
-def test_nothing_is_injected_into_a_script(path):
+def test_no_instrument_leaves_the_program_alone(path):
+    code = BARS.format("import os, sys; print('gpuwidget' in sys.modules, os.environ.get('PYTHONPATH'))")
+    assert record_script(path, code, "--no-instrument").stdout == f"False {os.environ.get('PYTHONPATH')}\n"
+    assert (len(gw.load(path).work), len(gw.load(path).stacks)) == (0, 0)
+
+
+def test_nothing_is_loaded_into_a_script_that_imports_no_library_of_interest(path):
     done = record_script(path, "import sys; print('gpuwidget' in sys.modules)")
     assert done.stdout == "False\n"
 

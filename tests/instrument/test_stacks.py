@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 import gpuwidget as gw
-from gpuwidget.instrument import participation
+from gpuwidget.instrument import joining
 from gpuwidget.instrument.stacks import log as stack_log
 from gpuwidget.instrument.stacks.frames import Place, read_stack
 from tests.helpers import wait_for
@@ -65,11 +65,11 @@ def secret_line(done):
 
 def test_text_false_stores_no_path_or_source_and_stacks_false_nothing(sink):
     bare, off = Sink(), Sink()
-    participation.join(bare, text=False)
-    participation.join(off, text=True, stacks=False)
+    joining.join(bare, text=False)
+    joining.join(off, text=True, stacks=False)
     secret_line(lambda: b"secret_method" in sink.journal)
-    participation.leave(bare)
-    participation.leave(off)
+    joining.leave(bare)
+    joining.leave(off)
     rows = sink.recording.stacks
     assert rows["where"][rows["inside"] == "secret_method"].str.fullmatch(r"test_stacks\.py:\d+").all()
     assert b"value of a variable" not in sink.journal
@@ -96,6 +96,7 @@ def test_samples_grow_rare_and_leave_the_users_random_numbers_alone():
         log.plan(now, now)
         times.append(now := log.due)
     assert sum(moment < 2 for moment in times) > 35
+    assert sum(moment < 30 for moment in times) > 300
     assert sum(moment > 300 for moment in times) == pytest.approx(300, rel=0.15)
     assert random.getstate() == state
 
@@ -103,7 +104,7 @@ def test_samples_grow_rare_and_leave_the_users_random_numbers_alone():
 def test_a_suspension_is_not_charged_to_the_line_that_it_struck(monkeypatch):
     log = stack_log.StackLog()
     monkeypatch.setattr(log, "_working_frame", sys._getframe)
-    monkeypatch.setattr(stack_log, "read_stack", lambda frame: Place("train.py:1", None, "python"))
+    monkeypatch.setattr(stack_log, "read_stack", lambda frame, in_worker: Place("train.py:1", None, "python"))
     log.sample(time.monotonic() + 1000)
     assert 1 < sum(log._seconds.values()) < 5
 

@@ -10,9 +10,9 @@ import pytest
 from tqdm import tqdm
 
 import gpuwidget as gw
-from gpuwidget.instrument import participation
-from gpuwidget.instrument.work import counting as work
+from gpuwidget.instrument import joining
 from gpuwidget.instrument.work import log as work_log
+from gpuwidget.instrument.work import tracking as work
 from tests.instrument.sink import Sink, amounts
 
 
@@ -134,9 +134,9 @@ def test_a_recording_gets_only_the_work_done_while_it_runs():
     sink = Sink()
     for item in gw.track(range(10)):
         if item == 4:
-            participation.join(sink, text=True)
+            joining.join(sink, text=True)
         if item == 6:
-            participation.leave(sink)
+            joining.leave(sink)
     assert amounts(sink.recording) == {"steps": 3}
 
 

@@ -20,7 +20,7 @@ from gpuwidget.masking import mask_lines
 TEXT_LIMIT = 120
 _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "scripts"))
 _LIBRARY_FILE = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]torchinductor_")
-_OURS = ("gpuwidget",)
+_OURS = ("gpuwidget", "gpuwidget_import_watcher")
 _TRACK = "gpuwidget.instrument.work.tracking"
 _IMPORT = "importlib._bootstrap"
 _DATA_LOADER = "torch.utils.data.dataloader"
@@ -56,7 +56,7 @@ _TASKS = {
     ),
     "peers": re.compile(
         r"(torch\.distributed\.(distributed_c10d|c10d_logger|rendezvous)|jax\.experimental\.multihost_utils"
-        r"|jax\._src\.distributed):(?!<module>).*"
+        r"|jax\._src\.distributed):.*"
         r"|torch\.nn\.parallel\.distributed:_distributed_broadcast_coalesced"
         r"|torch\.distributed\.utils:_(sync_params_and_buffers|verify_param_shape_across_processes)"
     ),
@@ -93,8 +93,10 @@ def _within(module: str, packages: tuple[str, ...]) -> bool:
 def _classify(filename: str, module: str, function: str) -> tuple[str, str | None]:
     """The role of a function, and the task that a call of it stands for."""
     role = _role(filename, module)
+    if role == "user" or function == "<module>":
+        return role, None
     tasks = (task for task, pattern in _TASKS.items() if pattern.fullmatch(f"{module}:{function}"))
-    return role, None if role == "user" else next(tasks, None)
+    return role, next(tasks, None)
 
 
 @lru_cache(maxsize=4096)

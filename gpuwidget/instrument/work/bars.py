@@ -40,6 +40,7 @@ class _Bar:
         """The part of its total that an earlier run did."""
         self._total = self._current_total()
         self._rate = 0.0
+        self._untimed_count: float | None = None
         self.first: Progress | None = None
         self._may_skip = new
         self.outranked = False
@@ -72,7 +73,7 @@ class _Bar:
 
     def advance(self, now: float, *, last: bool) -> Progress | None:
         """What it has done since the last look."""
-        new = self._look(now)
+        new = self._look(now, last=last)
         if new and self._may_skip:
             self._may_skip = False
             if new.amount >= FEWEST_SKIPPED:  # Only the next look can tell whether that was work.
@@ -88,15 +89,19 @@ class _Bar:
         if new:
             new.amount *= self._scale
             new.total = (
-                (self._total and max(0.0, self._total * self.passes - self._skipped) * self._scale) or None
-            )
+                self._total and max(0.0, self._total * self.passes - self._skipped) * self._scale
+            ) or None
         return new
 
-    def _look(self, now: float) -> Progress | None:
+    def _look(self, now: float, *, last: bool) -> Progress | None:
         count, began, start = self._current_count(), self._state.get("start_t"), self._counted_at
         amount, offset = count - self._count, now - time.time()
         # tqdm's times are of the wall clock, and are of no use across a step of that clock.
         trusted = abs(offset - self._clock_offset) < 0.05
+        if not trusted:
+            self._clock_offset, self._untimed_count = offset, count
+        if count == self._untimed_count and not last:  # Wait for a count whose time is known.
+            return None
         restarted = began + offset if began and began != self._began and trusted else 0.0
         if restarted > self._seen_at or (amount < 0 and (began != self._began or self._hidden)):
             restarted = restarted if start < restarted <= now else start
@@ -104,7 +109,7 @@ class _Bar:
             amount, start, self._skipped = count + rest, start if rest else restarted, 0.0
             self._counted_at = restarted
         self._count, self._began, self._total = count, began, self._current_total()
-        self._seen_at, self._clock_offset = now, offset
+        self._seen_at, self._clock_offset, self._untimed_count = now, offset, None
         if not 0 < amount < math.inf:
             return None
         counted_at = self._hidden.counted_at if self._hidden else self._state["last_print_t"] + offset

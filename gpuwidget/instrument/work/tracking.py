@@ -158,7 +158,7 @@ def _proxy_class(base: type[_Tracked], wrapped: type) -> Any:
 
 
 def _proxy(base: type[_Tracked], wrapped: Any, counted: _Pass) -> _Tracked:
-    proxy: _Tracked = base.__new__(_proxy_class(base, type(wrapped)), wrapped)
+    proxy: _Tracked = base.__new__(_proxy_class(cast(Any, base), cast(Any, type(wrapped))), wrapped)
     base.__init__(proxy, wrapped)
     proxy._self_pass = counted
     return proxy
