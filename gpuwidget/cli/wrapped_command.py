@@ -17,7 +17,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NoReturn, TypeVar
 
-from gpuwidget.system import processes
+from gpuwidget.system import MONITOR_MARK, processes
 
 SPREAD_SECONDS = 0.05
 """Slurm and systemd signal a job's processes one after another, and may take this long to reach them all."""
@@ -132,7 +132,7 @@ class _Witness:
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                env=os.environ | {processes.MONITOR_MARK: "1"},
+                env=os.environ | {MONITOR_MARK: "1"},
             )
 
     def got_too(self, number: int) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpuwidget.journal.protocol import node_name
-from gpuwidget.system.processes import MONITOR_MARK
+from gpuwidget.system import MONITOR_MARK
 
 CHANNELS = "GPUWIDGET_CHANNELS"
 """Names the running recordings to the processes that the user's program starts."""

@@ -12,8 +12,7 @@ from pathlib import Path
 
 import psutil
 
-MONITOR_MARK = "GPUWIDGET_MONITOR"
-"""A variable in the environment of our own processes, so that they are not counted as the user's work."""
+from gpuwidget.system import MONITOR_MARK
 
 _LISTS_CHILDREN = Path(f"/proc/self/task/{os.getpid()}/children").exists()
 _PR_SET_PDEATHSIG = 1

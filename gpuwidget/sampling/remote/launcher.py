@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuwidget.sampling.children import NOT_IMPORTABLE, python_command
 from gpuwidget.sampling.launcher import Launcher, SamplerExit, describe_exit
-from gpuwidget.system.processes import MONITOR_MARK
+from gpuwidget.system import MONITOR_MARK
 
 REMOTE_PYTHON = "GPUWIDGET_REMOTE_PYTHON"
 
