@@ -40,6 +40,14 @@ def _amount(name: str, meaning: str, **keywords: Any) -> Callable[[Command], Com
 @click.option("--serial", is_flag=True, help="Let only one Slurm job run at a time.")
 @click.option("--dry-run", is_flag=True, help="Print what would be run or submitted, and stop.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask. Needed to submit jobs without a terminal.")
+@click.option(
+    "--writable",
+    multiple=True,
+    type=click.Path(exists=True, file_okay=False, writable=True, resolve_path=True),
+    metavar="FOLDER",
+    help="Let COMMAND change the real files in this folder; may be repeated.",
+)
+@click.option("--unprotected", is_flag=True, help="Let COMMAND change your real files, such as checkpoints.")
 @click.option("--dcgm", is_flag=True, help="Also run dcgmi, for activity on A100 and A30.")
 @click.option("--simulate", is_flag=True, help="Use made-up devices; without COMMAND, a made-up program too.")
 @click.option("--report", is_flag=True, help="Run nothing, and report on the runs that FOLDER has.")
@@ -52,13 +60,15 @@ def trial(
     grace: float,
     dcgm: bool,
     simulate: bool,
+    writable: tuple[str, ...],
+    unprotected: bool,
     report: bool,
     **choices: Any,
 ) -> None:
     """Run COMMAND briefly on a whole GPU and on each slice, and say which to ask for.
 
-    COMMAND is your real program. It is run several times and stopped early, so its copies can overwrite or
-    resume your checkpoints: make it write to $GPUWIDGET_SCRATCH, which each run has to itself.
+    COMMAND is your real program, unchanged. Each run starts from your files as they are and leaves them as they
+    were, and experiment trackers are offline. Only what it writes to $GPUWIDGET_SCRATCH is kept.
 
     \b
       gpuwidget trial -o trial/ -- python train.py
@@ -87,6 +97,8 @@ def trial(
         grace=grace,
         dcgm=dcgm,
         simulate=simulate,
+        writable=writable,
+        unprotected=unprotected,
     )
     asked = Trial(folder=Path(output).expanduser(), site=current_site(), method=method, **choices)
     if report:

@@ -25,6 +25,7 @@ from gpuwidget.trial.candidates import Candidate, Seen
 from gpuwidget.trial.local import run_here
 from gpuwidget.trial.outcomes import Outcome
 from gpuwidget.trial.processes import StopSignals
+from gpuwidget.trial.protection.levels import protect, tell_once
 from gpuwidget.trial.results import results
 from gpuwidget.trial.sbatch import Job
 from gpuwidget.trial.slurm import Jobs
@@ -52,7 +53,7 @@ class Trial:
         """Returns the exit status. Nothing is written before the user has agreed."""
         names = candidates.parse_names(self.on)
         options = sbatch.user_options(self.sbatch, serial=self.serial)
-        plan.check_command(self.method.command)
+        plan.check_command(self.method)
         plan.check_folder(self.folder)
         slurm = self._uses_slurm(names)
         chosen, left_out = candidates.from_offers(self.site, names) if slurm else self._devices(names)
@@ -64,8 +65,11 @@ class Trial:
             sbatch.batch_job(self.method, run, name, options, serial=self.serial) for run in runs if slurm
         ]
 
+        protection = None if slurm else self._try_protection()
         for text in announcement(self.method, runs, self.site, together=len(jobs) > 1 and not self.serial):
             click.echo(text if text[0] == " " else textwrap.fill(text, WIDTH), err=True)
+        if protection:
+            tell_once(protection)
         if self.dry_run:
             click.echo("\n\n".join(map(sbatch.as_shell, jobs)) or "\n".join(map(_as_line, runs)))
             return 0
@@ -86,6 +90,12 @@ class Trial:
         click.echo(f"\n{found.text}\n")
         write_report([found.html], self.folder / REPORT)
         tell(f"Saved {self.folder / REPORT}")
+
+    def _try_protection(self) -> str:
+        """The line that says what this machine allows. If it allows nothing, the trial ends here with an Error."""
+        method = self.method
+        with protect(method.command, writable=method.writable, unprotected=method.unprotected) as protection:
+            return protection.line
 
     def _uses_slurm(self, names: Sequence[str]) -> bool:
         if self.here or self.method.simulate or any(map(candidates.is_uuid, names)):

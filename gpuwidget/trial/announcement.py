@@ -1,4 +1,4 @@
-"""What a user must know before a trial starts: what it does, the risk, and the most that it can cost."""
+"""What a user must know before a trial starts: what it does, and the most that it can cost."""
 
 import math
 import shlex
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from gpuwidget.masking import mask_command
 from gpuwidget.offers import Site
 from gpuwidget.trial.candidates import Candidate, place, share
-from gpuwidget.trial.plan import SCRATCH, Method, Run
+from gpuwidget.trial.plan import Method, Run
 from gpuwidget.units import quantity
 
 
@@ -25,12 +25,15 @@ def announcement(method: Method, runs: Sequence[Run], site: Site, *, together: b
         *(f"  on {label.ljust(width)}  {rows[label]}" for label in candidates),
         f"Each run is stopped after {method.seconds:g} s of steady work, or after {method.limit:g} s at the latest. "
         + _most_cost(method, runs, site),
-        f"Risk: the copies can overwrite or resume your checkpoints and results{', all at once' * together}. "
-        f"Make the command write to ${SCRATCH}, a folder that each run has to itself.",
+        *[_UNPROTECTED_JOBS if method.unprotected else _PROTECTED_JOBS] * (not runs[0].candidate.device),
         *[_SIMULATED] * method.simulate,
     ]
 
 
+_PROTECTED_JOBS = "Each job protects your files in the best way that its node allows, or else starts nothing."
+_UNPROTECTED_JOBS = (
+    "With --unprotected, the jobs can overwrite or delete your files, and resume from each other's."
+)
 _SIMULATED = "The devices are SIMULATED. A command of your own runs on the CPU, as fast on one as on another."
 
 

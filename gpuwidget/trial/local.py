@@ -13,8 +13,10 @@ from gpuwidget.errors import tell
 from gpuwidget.recording import files
 from gpuwidget.trial.candidates import Look, Seen, place
 from gpuwidget.trial.outcomes import Outcome, outcome
+from gpuwidget.trial.output import tell_protection
 from gpuwidget.trial.plan import Method, Run
 from gpuwidget.trial.processes import StopSignals, adopt_orphans, descendants, reap, stop_descendants
+from gpuwidget.trial.protection.store import remove_abandoned
 
 SETTLING_SECONDS = 5.0
 """A device's activity is a mean over the last moments, so for a while it still shows our own previous run."""
@@ -39,6 +41,7 @@ def run_here(method: Method, runs: Sequence[Run], look: Look, signals: StopSigna
         else:
             tell(f"{run.title} is running ({number} of {len(runs)}); its output goes to {run.log.name}.")
             _run_one(method, run._replace(candidate=replace(candidate, shared_with=now.occupant)), signals)
+            tell_protection(run.log)
             outcomes.append(outcome(run.recording))
         tell(f"{run.title} {outcomes[-1].words}")
         previous = candidate
@@ -82,3 +85,4 @@ def _run_one(method: Method, run: Run, signals: StopSignals) -> None:
     stop_descendants(0 if signals.received else method.grace, spared=bystanders)
     runner.poll()
     reap(spared=[runner.pid])
+    remove_abandoned()

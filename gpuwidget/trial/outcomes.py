@@ -8,7 +8,7 @@ from gpuwidget.analysis.speed import speeds
 from gpuwidget.errors import Error
 from gpuwidget.loading import load
 from gpuwidget.recording.files import journal_path
-from gpuwidget.trial.output import last_line
+from gpuwidget.trial.output import last_line, refused_write
 from gpuwidget.trial.plan import log_of
 from gpuwidget.units import quantity, speed
 
@@ -36,7 +36,7 @@ def outcome(path: Path, *, cancelled: bool = False) -> Outcome:
     if recording.interrupted:
         return Outcome("interrupted", "was interrupted.")
     if recording.failure:
-        return Outcome("failed", f"failed with {recording.failure}.{quote}")
+        return Outcome("failed", f"failed with {recording.failure}. {refused_write(log)}".rstrip() + quote)
     if reason := recording.info.get("unranked"):
         return Outcome("unranked", f"is not ranked: {reason}.")
     ended = "was stopped" if recording.info.get("stopped_early") else "ended by itself"

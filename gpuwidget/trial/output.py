@@ -1,8 +1,11 @@
-"""What the end of a command's output says about its failure."""
+"""What the end of a command's output says about its failure, and the start about its protection."""
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
+
+from gpuwidget.trial.protection.levels import HEADING, UNPROTECTED, tell_once
 
 _TAIL_BYTES = 1 << 16
 _LAST_LINES = 10
@@ -13,6 +16,13 @@ _OUT_OF_GPU_MEMORY = re.compile(
     r"|(?:CUDA|HIP|RESOURCE_EXHAUSTED).{0,40}[Oo]ut[ _]of[ _]memory|CUDA_ERROR_OUT_OF_MEMORY"
     r"|cudaErrorMemoryAllocation|CU(?:BLAS|DNN)_STATUS_ALLOC_FAILED",
     re.MULTILINE,
+)
+_REFUSED_WRITE = re.compile(
+    r"Read-only file system|Permission denied|Invalid cross-device link|Value too large for defined data type"
+    r"|Device or resource busy|File .* cannot be opened|readonly database"
+)
+_QUOTED_PATH = re.compile(
+    r"""['\u2018"]([^'\u2019"]+)['\u2019"]|File (.+) cannot be opened|(?:create|:) ([^\s:]+): [A-Z]"""
 )
 
 
@@ -26,15 +36,51 @@ def _tail(log: Path) -> str:
 
 
 def last_line(log: Path) -> str:
-    """The last line that is not blank, cut short; empty if there is none."""
-    return "".join(_tail(log).strip().splitlines()[-1:]).strip()[:300]
+    """The last line that is neither blank nor the `protection_line`, cut short; empty if there is none."""
+    return "".join(
+        [line for line in _tail(log).splitlines() if line.strip() and HEADING not in line][-1:]
+    ).strip()[:400]
 
 
 def blames_gpu_memory(log: Path) -> bool:
-    """Whether the last error is a lack of GPU memory. One that the program got over earlier does not count.
+    """Whether the last error is a lack of GPU memory."""
+    return bool(_OUT_OF_GPU_MEMORY.search(_last_error(log)))
 
-    An exit status does not tell, and the program may be in any language, so its output is all there is.
+
+def protection_line(log: Path) -> str:
+    """The line in which the run said how the user's files were protected; empty if it did not get so far."""
+    with suppress(OSError), log.open("rb") as file:
+        if found := re.search(
+            f"^gpuwidget: ({HEADING}.*)", file.read(_TAIL_BYTES).decode(errors="replace"), re.MULTILINE
+        ):
+            return found[1]
+    return ""
+
+
+def tell_protection(log: Path) -> None:
+    """Pass the run's `protection_line` on to the user, unless they have seen the same one."""
+    if line := protection_line(log):
+        tell_once(line)
+
+
+def refused_write(log: Path) -> str:
+    """If the last error may be the protection's doing, sentences that name the path and the way out; else empty."""
+    lines = [line for line in _last_error(log).splitlines() if _REFUSED_WRITE.search(line)]
+    if not lines or UNPROTECTED in protection_line(log):
+        return ""
+    found = _QUOTED_PATH.search(lines[-1])
+    path = next(filter(None, found.groups()))[:300] if found else "a file"
+    return (
+        f"It could not change {path}, which the protection of your files may have prevented. Have it write to "
+        "$GPUWIDGET_SCRATCH, or let it change real files with --writable FOLDER or --unprotected."
+    )
+
+
+def _last_error(log: Path) -> str:
+    """An error that the program got over earlier does not count.
+
+    An exit status does not tell the cause, and the program may be in any language, so its output is all there is.
     """
     before, *tracebacks = _tail(log).split(_TRACEBACK)
     own = [text for text in tracebacks if not _LAUNCHERS.search(text)]  # torchrun adds one after its rank's
-    return bool(_OUT_OF_GPU_MEMORY.search(own[-1] if own else "\n".join(before.splitlines()[-_LAST_LINES:])))
+    return own[-1] if own else "\n".join(before.splitlines()[-_LAST_LINES:])

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from gpuwidget.errors import Error
 from gpuwidget.sampling.children import python_command
 from gpuwidget.trial.candidates import Candidate
+from gpuwidget.trial.protection.variables import LAUNCHERS, launcher_refusal
 
 SCRATCH = "GPUWIDGET_SCRATCH"
 SCRATCH_FOLDER = ".scratch"
@@ -34,6 +35,10 @@ class Method:
     """From SIGTERM to SIGKILL."""
     dcgm: bool = False
     simulate: bool = False
+    writable: Sequence[str] = ()
+    """The absolute paths of folders in which the command's writes are real."""
+    unprotected: bool = False
+    """Whether the command gets the real files to write to."""
 
     @property
     def minutes(self) -> int:
@@ -85,8 +90,11 @@ def plan_runs(candidates: Sequence[Candidate], repeat: int, folder: Path) -> lis
     return runs
 
 
-def check_command(command: Sequence[str]) -> None:
-    """Raise an Error if it cannot be started."""
+def check_command(method: Method) -> None:
+    """Raise an Error if the command cannot be started, or would get round the protection of files."""
+    command = method.command
+    if (name := Path(command[0]).name) in LAUNCHERS and not method.unprotected:
+        raise Error(f"Nothing was started: {launcher_refusal(name)}")
     if not shutil.which(command[0]):
         exists = "/" in command[0] and Path(command[0]).exists()
         cause = os.strerror(errno.EACCES if exists else errno.ENOENT)

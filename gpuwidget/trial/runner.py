@@ -19,6 +19,7 @@ from gpuwidget.recording.recorder import Recorder
 from gpuwidget.trial.output import blames_gpu_memory
 from gpuwidget.trial.plan import SCRATCH, SCRATCH_FOLDER, Method, log_of
 from gpuwidget.trial.processes import StopSignals, adopt_orphans, descendants, reap, stop_descendants
+from gpuwidget.trial.protection.levels import Protection, protect
 from gpuwidget.trial.steadiness import steadiness, why_unranked
 
 STARTUP = Path(__file__).with_name("startup")
@@ -44,11 +45,17 @@ def _run(method: Method, path: Path, *, label: str, repeat: int | None, shared: 
         scratch.mkdir(parents=True, exist_ok=True)
     options = check_options(interval=_interval(method), dcgm=method.dcgm, simulate=method.simulate)
     tags = {"repeat": repeat} if repeat else {}
-    with Recorder(path, options, label=label, tags=tags, command=method.command, needs_gpu=True) as recorder:
+    with (
+        protect(
+            method.command, scratch, writable=method.writable, unprotected=method.unprotected
+        ) as protection,
+        Recorder(path, options, label=label, tags=tags, command=method.command, needs_gpu=True) as recorder,
+    ):
+        tell(protection.line)
         monitors = descendants()
         try:
-            ending = _watch(method, recorder, scratch, signals) | ({"shared": True} if shared else {})
-            recorder.halt(**ending)  # first, since shutting down is not work
+            ending = _watch(method, protection, recorder, scratch, signals)
+            recorder.halt(**ending, shared=shared or None)  # first, since shutting down is not work
         finally:
             if stuck := stop_descendants(method.grace, spared=monitors):
                 tell(f"These processes outlasted SIGKILL: {', '.join(map(str, stuck))}.")
@@ -60,12 +67,14 @@ def _interval(method: Method) -> float:
     return min(1.0, max(0.1, method.seconds / 10))
 
 
-def _watch(method: Method, recorder: Recorder, scratch: Path, signals: StopSignals) -> dict[str, Any]:
+def _watch(
+    method: Method, protection: Protection, recorder: Recorder, scratch: Path, signals: StopSignals
+) -> dict[str, Any]:
     """Run the command until it ends or is to be stopped. Returns the keywords of `Recorder.halt`."""
     if signals.received:
         return {"interrupted": True}
     try:
-        child = subprocess.Popen(
+        child = protection.start(
             method.command, stdin=subprocess.DEVNULL, env=_environment(scratch), start_new_session=True
         )
     except OSError as error:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from gpuwidget.errors import Error, tell
 from gpuwidget.sampling.children import CHANNELS
 from gpuwidget.trial.outcomes import Outcome, outcome
+from gpuwidget.trial.output import tell_protection
 from gpuwidget.trial.plan import Run
 from gpuwidget.trial.processes import StopSignals
 from gpuwidget.trial.sbatch import Job
@@ -197,4 +198,5 @@ class Jobs:
 
     def _report(self, run: Run, found: Outcome) -> None:
         self.outcomes.append(found)
+        tell_protection(run.log)
         tell(f"{run.title} {found.words}")

@@ -1,5 +1,6 @@
 """Users' programs for a trial to run, and stand-in devices for them to run on."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -43,9 +44,13 @@ for number in tqdm(range(100_000)):
 
 
 def training(folder, steps):
-    """The command of a tqdm loop. `steps` has the seconds of a step, or "oom", by CUDA_VISIBLE_DEVICES."""
+    """A trial's last arguments, for a tqdm loop. `steps` has the seconds of a step, or "oom", by CUDA_VISIBLE_DEVICES.
+
+    The loop loads its stand-in device by writing to the driver's file, so that write must be real.
+    """
     (folder / "train.py").write_text(_TRAIN)
-    return [sys.executable, str(folder / "train.py"), *(f"{mask}={step}" for mask, step in steps.items())]
+    command = [sys.executable, folder / "train.py", *(f"{mask}={step}" for mask, step in steps.items())]
+    return ["--writable", Path(os.environ["STANDIN_NVML"]).parent, "--", *command]
 
 
 def site_file(folder, monkeypatch, *offers):

@@ -26,6 +26,7 @@ def command(tmp_path, monkeypatch):
     [
         ("", "Give the command to try"),
         ("-- no-such-program", "Cannot run no-such-program: No such file"),
+        ("-- /usr/bin/srun true", "srun would start the program outside the protection"),
         ("--seconds nan -- true", "must be a number above 0"),
         ("--seconds 60 --limit 60 -- true", "--limit must leave time to start"),
         ("--on half -- true", "--on takes whole, a profile"),

@@ -40,12 +40,12 @@ def test_an_unchanged_tqdm_script_is_measured_on_each_free_kind(node, tmp_path, 
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "own"), prepend=os.pathsep)
     command = training(tmp_path, {node.whole.uuid: 0.02, node.half.uuid: 0.04, node.small.uuid: "oom"})
 
-    done = cli("trial", "-o", "trial", "--seconds=2", "--grace=1", "--", *command, stdin=subprocess.DEVNULL)
+    done = cli("trial", "-o", "trial", "--seconds=2", "--grace=1", *command, stdin=subprocess.DEVNULL)
 
     assert done.returncode == 0, done.stderr
     said, printed, folder = words(done.stderr), words(done.stdout), tmp_path / "trial"
     assert "2g.20gb of H100 80GB is left out: slice 2/1 is in use by process 4243" in said
-    assert said.index("overwrite or resume your checkpoints") < said.index("whole is running")
+    assert said.index("Your files: ") < said.index("whole is running")
     assert "1g.10gb does not fit" in said
     assert printed.startswith("Choose “3g.40gb”")
     assert "Projected for 100,000 it" in printed
@@ -101,17 +101,17 @@ def test_at_a_terminal_nothing_starts_unless_the_answer_is_yes(node, tmp_path):
 
 
 def test_ctrl_c_stops_the_run_and_keeps_the_finished_one(node, tmp_path):
-    script = (
-        f'[ "$CUDA_VISIBLE_DEVICES" = {node.whole.uuid} ] || {{ echo $$ > p; mv p pid; exec sleep 600; }}'
-    )
+    note = 'cd "$GPUWIDGET_SCRATCH"; echo $$ > p; mv p pid'
+    script = f'[ "$CUDA_VISIBLE_DEVICES" = {node.whole.uuid} ] || {{ {note}; exec sleep 600; }}'
+    pid = tmp_path / "trial/.scratch/3g.40gb/pid"
     process, keyboard = at_a_terminal("--", "sh", "-c", script, answer=b"y\n")
-    wait_for((tmp_path / "pid").exists, 120)
+    wait_for(pid.exists, 120)
     os.killpg(process.pid, signal.SIGINT)
     _, said = process.communicate()
     os.close(keyboard)
 
     assert process.returncode == 130, said
-    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+    assert not psutil.pid_exists(int(pid.read_text()))
     assert {run.name: gw.load(run).interrupted for run in tmp_path.glob("trial/*.parquet")} == {
         "whole.parquet": False,
         "3g.40gb.parquet": True,
