@@ -2,12 +2,10 @@
 
 import tempfile
 import time
-from contextlib import suppress
 
 from gpuwidget.devices import Device
-from gpuwidget.journal import protocol
-from gpuwidget.journal.state import DeviceState, JournalState
-from gpuwidget.journal.tail import Batch, JournalTail, parse_sample
+from gpuwidget.journal.follower import NewestSamples
+from gpuwidget.journal.state import DeviceState
 from gpuwidget.options import Options
 from gpuwidget.sampling.client.session import Session
 from gpuwidget.sources.reasons import WARMING_UP
@@ -19,47 +17,38 @@ class Survey:
     """Starts the samplers, waits for one full reading of each device, and stops them."""
 
     def __init__(self, options: Options) -> None:
-        self.journal_state = JournalState()
-        self.values: dict[str, dict[str, float]] = {}
-        """The latest sample of each device."""
-        self.notices: dict[str, tuple[str, bool]] = {}
-        """By key, which for a source that fails is its name: the message, and whether it is just absent."""
+        follower = NewestSamples()
+        self.journal_state = follower.state
+        self._newest = follower.values
         with tempfile.TemporaryFile() as journal:
-            session, tail = Session.start(options, journal.fileno()), JournalTail(journal.fileno())
+            session = Session.start(options, journal.fileno())
             try:
                 session.wait_until_settled(journal.fileno())
                 deadline = time.monotonic() + READING_TIMEOUT
                 while True:
                     last_look = not session.running or time.monotonic() > deadline
-                    while batch := tail.read():
-                        self._take(batch)
+                    follower.catch_up(journal.fileno())
                     if last_look or (self.journal_state.sampling and all(map(self._is_read, self.devices))):
                         break
                     time.sleep(0.02)
             finally:
                 session.stop()
+        self.values = {
+            device: {name: value for name, value in values.items() if name != "elapsed"}
+            for device, values in follower.values.items()
+        }
+        """The latest sample of each device."""
+        self.notices = self.journal_state.notices_by_key()
 
     @property
     def devices(self) -> list[DeviceState]:
         """The devices that were present at the last reading."""
         return [state for state in self.journal_state.devices.values() if not state.gone]
 
-    def _take(self, batch: Batch) -> None:
-        for event in batch.events:
-            self.journal_state.apply(event)
-            if event.name == "notice" and event.fields["message"]:
-                self.notices[event.fields["key"]] = event.fields["message"], event.fields.get("absent", False)
-            elif event.name == "notice":
-                self.notices.pop(event.fields["key"], None)
-        for line in batch.samples:
-            if line.startswith(protocol.SAMPLE):
-                with suppress(ValueError):
-                    device, values = parse_sample(line, list(protocol.COLUMNS))
-                    del values["elapsed"]
-                    self.values[device] = values
-
     def _is_read(self, state: DeviceState) -> bool:
-        return state.device.id in self.values and all(n.code != WARMING_UP.code for n in state.notes.values())
+        return state.device.id in self._newest and all(
+            n.code != WARMING_UP.code for n in state.notes.values()
+        )
 
 
 def ordinals(device: Device) -> list[int]:

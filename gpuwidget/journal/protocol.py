@@ -5,7 +5,7 @@ Every line is `kind,time,subject,rest`, in ASCII, and shorter than the 1,000 byt
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -57,6 +57,13 @@ def sample_line(time: float, device: str, dt: float, values: Mapping[str, float]
     if not math.hypot(*values.values()) < _LARGEST:
         values = {name: value for name, value in values.items() if abs(value) < _LARGEST}
     return f"s,{time:.3f},{device},{dt:.3f},{_cells(tuple(values)) % values}\n"
+
+
+def parse_sample(line: bytes, columns: Sequence[str]) -> tuple[str, dict[str, float]]:
+    """A sample's device and known values, with `elapsed`. Raises ValueError for a damaged line."""
+    _, elapsed, device, _, *cells = line.decode().split(",")
+    named = zip(columns, cells, strict=True)
+    return device, {"elapsed": float(elapsed)} | {metric: float(cell) for metric, cell in named if cell}
 
 
 def host_line(time: float, node: str, dt: float, use: tuple[float, float, int, int]) -> str:

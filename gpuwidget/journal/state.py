@@ -46,11 +46,20 @@ class JournalState:
         self.drivers: dict[str, str] = {}
         self.writer: dict[str, Any] = {}
         """The supervisor's host and channel."""
+        self.columns: list[str] = []
+        """The metrics of a sample line, in order."""
         self.sampling = False
+        self.stalled = False
+        """Whether no sampler could start at first. They are tried again, so `sampling` may still follow."""
         self.end: Event | None = None
         self._exception: Event | None = None
         self._notices: dict[tuple[str, str], tuple[str, bool]] = {}
         self._unmatched: dict[str, bool] = {}
+
+    @property
+    def interval(self) -> float:
+        """The seconds from one sample to the next."""
+        return float(self.info.get("interval") or 1)
 
     def _exception_before(self, event: Event) -> Event | None:
         earlier = self._exception
@@ -61,6 +70,10 @@ class JournalState:
         given = event.fields
         state = self.devices.get(given.get("device", ""))
         match event.name:
+            case "journal":
+                self.columns = list(given["columns"])
+            case "stalled":
+                self.stalled = True
             case "info":
                 self.info |= given
             case "hello":  # a new sampler announces again what still exists
@@ -111,6 +124,10 @@ class JournalState:
             case "processes" if state:
                 listed = given["list"]
                 state.processes = None if listed is None else [Process(*entry[:4]) for entry in listed]
+
+    def notices_by_key(self) -> dict[str, tuple[str, bool]]:
+        """Each standing message, and whether it only says that a vendor is absent. A source's key is its name."""
+        return {key: notice for (_, key), notice in self._notices.items()}
 
     def notices(self) -> list[str]:
         """Standing messages. That a vendor is absent matters only on a node with no device and no other message."""

@@ -2,14 +2,11 @@
 
 import os
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from gpuwidget.journal import protocol
-from gpuwidget.journal.state import JournalState
 
 BATCH_BYTES = 2 << 20
-_END_BYTES = 4096
 
 
 class Batch(NamedTuple):
@@ -53,27 +50,3 @@ class JournalTail:
 
     def _unread(self) -> int:
         return max(0, os.fstat(self._descriptor).st_size - self._offset)
-
-
-def state_at_both_ends(path: Path) -> JournalState:
-    """What the first and last few events say, such as who writes a journal and whether it has ended."""
-    with path.open("rb") as file:
-        first = file.read(_END_BYTES)
-        start = file.seek(max(len(first), os.fstat(file.fileno()).st_size - _END_BYTES))
-        last = file.read()
-    state = JournalState()
-    # Joined across a gap, the halves of two events could read as one.
-    for text in [first + last] if start == len(first) else [first, last.partition(b"\n")[2]]:
-        decoder = protocol.EventDecoder()
-        for line in text.split(b"\n")[:-1]:
-            with suppress(*protocol.DAMAGE):
-                if line[:1] == protocol.EVENT and (event := decoder.decode(line)):
-                    state.apply(event)
-    return state
-
-
-def parse_sample(line: bytes, columns: list[str]) -> tuple[str, dict[str, float]]:
-    """A sample's device and known values, with `elapsed`. Raises ValueError for a damaged line."""
-    _, elapsed, device, _, *cells = line.decode().split(",")
-    named = zip(columns, cells, strict=True)
-    return device, {"elapsed": float(elapsed)} | {metric: float(cell) for metric, cell in named if cell}

@@ -3,11 +3,11 @@
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Callable
 from functools import cache
 
 from gpuwidget.offers.model import Offer, Site
+from gpuwidget.system.slurm import NoAnswerError, SlurmError, ask
 
 ANSWER_SECONDS = 5.0
 CURRENCY = "billing units"
@@ -19,27 +19,22 @@ _PART_OF_A_GPU = re.compile("mig|slice|shard|mps")
 def slurm_site() -> Site:
     """No offers where there is no Slurm, or where no GRES type names a MIG profile."""
     sinfo = shutil.which("sinfo")
-    return _asked(sinfo, os.environ.get("SLURM_CONF")) if sinfo else Site()
+    return _ask_once(sinfo, os.environ.get("SLURM_CONF")) if sinfo else Site()
 
 
 @cache
-def _asked(sinfo: str, _configuration: str | None) -> Site:
+def _ask_once(sinfo: str, _configuration: str | None) -> Site:
+    """`_configuration` only keeps the answers of different clusters apart in the cache."""
     try:
         offers = parse_offers(
-            _ask(sinfo, "--noheader", "--exact", "--format=%P|%a|%G"),
-            cache(lambda what: _ask("scontrol", "--oneliner", "show", what)),
+            ask(sinfo, "--noheader", "--exact", "--format=%P|%a|%G", seconds=ANSWER_SECONDS),
+            cache(lambda what: ask("scontrol", "--oneliner", "show", what, seconds=ANSWER_SECONDS)),
         )
-    except subprocess.TimeoutExpired:
+    except NoAnswerError:
         return Site(problem=f"Slurm did not list its GPUs within {ANSWER_SECONDS:g} s.")
-    except (OSError, subprocess.CalledProcessError):
+    except SlurmError:
         return Site(problem="Slurm could not be asked for its GPUs; check that `sinfo` works.")
     return Site(offers=offers, currency=CURRENCY, origin="slurm") if offers else Site()
-
-
-def _ask(*command: str) -> str:
-    return subprocess.check_output(
-        command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=ANSWER_SECONDS, errors="replace"
-    )
 
 
 def parse_offers(sinfo: str, show: Callable[[str], str]) -> tuple[Offer, ...]:

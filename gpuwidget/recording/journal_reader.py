@@ -12,8 +12,9 @@ import pyarrow.csv
 from gpuwidget.devices import Process
 from gpuwidget.errors import Error, cause_of
 from gpuwidget.journal import protocol
+from gpuwidget.journal.follower import JournalFollower
 from gpuwidget.journal.spans import OpenSpans
-from gpuwidget.journal.state import JournalState, from_nodes
+from gpuwidget.journal.state import from_nodes
 from gpuwidget.recording import schema, tables
 from gpuwidget.recording.journal_rows import Rows
 from gpuwidget.recording.metric_notes import Gaps, complete_notes
@@ -77,12 +78,11 @@ class JournalReader:
         self._name = name
         self._outline = Outline(self._chunks)
         self._rows = Rows(self._outline)
-        self._state = JournalState()
-        self._decoder = protocol.EventDecoder()
+        self._follower = JournalFollower(self._apply)
+        self._state = self._follower.state
         self._open_spans = OpenSpans()
-        self._columns: list[str] = []
         self._gaps = Gaps()
-        self._damaged = 0
+        self._damaged_rows = 0
         self._latest = 0.0
         self._notes: dict[tuple[str, str], dict[str, Any]] = {}
         self._running: dict[str, dict[int, Process]] = {}
@@ -103,24 +103,10 @@ class JournalReader:
         return self._state.end.time if self._state.end else self._latest
 
     def _take(self, lines: Iterable[bytes]) -> Iterator[tables.Batch]:
-        samples, host = [], []
-        for line in lines:
-            kind = line[:2]
-            if kind == b"s,":
-                samples.append(line)
-            elif kind == b"h,":
-                host.append(line)
-            elif kind == b"e,":
-                try:
-                    if event := self._decoder.decode(line):
-                        self._apply(event)
-                except protocol.DAMAGE:
-                    self._damaged += 1
-            elif not (kind[:1].islower() and kind.endswith(b",")):  # a later release may add kinds
-                self._damaged += 1
+        samples, host = self._follower.take(lines)
         yield from self._rows.take()
         if samples:
-            batch = self._rows.samples(self._parse(samples, "device", self._columns))
+            batch = self._rows.samples(self._parse(samples, "device", self._state.columns))
             self._latest = max(self._latest, pc.max(batch.rows["elapsed"]).as_py() or 0.0)
             self._gaps.add(batch.rows.to_pandas(strings_to_categorical=True, use_threads=False))
             yield batch
@@ -129,7 +115,7 @@ class JournalReader:
 
     def _parse(self, lines: Sequence[bytes], subject: str, columns: Sequence[str]) -> pa.Table:
         parsed = parse_rows(lines, subject, columns)
-        self._damaged += len(lines) - len(parsed)
+        self._damaged_rows += len(lines) - len(parsed)
         return parsed
 
     def _apply(self, event: protocol.Event) -> None:
@@ -144,7 +130,6 @@ class JournalReader:
             case "work" | "stacks" | "allocator":
                 self._rows.add(event.name, {"node": event.node or None, **given, "elapsed": event.time})
             case _:
-                self._state.apply(event)
                 if given.get("device") is None or given["device"] in self._outline.chosen:
                     self._describe(event)
 
@@ -152,7 +137,7 @@ class JournalReader:
         given, device = event.fields, event.fields.get("device")
         match event.name:
             case "journal":
-                self._columns = check_header(event, self._name)
+                check_header(event, self._name)
             case "metrics":
                 self._note(given)
             case "processes" | "gone" if device in self._state.devices:
@@ -189,7 +174,7 @@ class JournalReader:
 
     def facts(self) -> dict[str, Any]:
         """As `tables.facts_of` gives them."""
-        if not self._columns:
+        if not self._state.columns:
             raise Error(
                 f"{self._name} is cut short or damaged in its first line, so it holds nothing to load."
             )
@@ -204,7 +189,8 @@ class JournalReader:
             )
             unlisted = sorted(chosen - self._running.keys())
         info = state.info | {"drivers": state.drivers, "origin": "gpuwidget", "processes_unknown": unlisted}
-        damaged = [f"{self._damaged} damaged line(s) of the journal were skipped."] * bool(self._damaged)
+        skipped = self._follower.damaged + self._damaged_rows
+        damaged = [f"{skipped} damaged line(s) of the journal were skipped."] * bool(skipped)
         return {
             "label": info.pop("label", "run"),
             "duration": self._duration,

@@ -3,13 +3,13 @@
 import math
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpuwidget.journal import protocol
+from gpuwidget.journal.follower import JournalFollower
 
 _WANTED = re.compile(rb'e,[^,]*,[^,]*,(?!1/\d+,\{"event":"(?:begin|finish|spans|work|stacks|processes)")')
 
@@ -21,12 +21,9 @@ class Outline:
         self.end = math.inf
         self.chosen: set[str] = set()
         self._clocks: list[tuple[float, float]] = []
-        lines, decoder = protocol.LineBuffer(), protocol.EventDecoder()
+        lines, follower = protocol.LineBuffer(), JournalFollower(self._apply)
         for chunk in chunks:
-            for line in filter(_WANTED.match, lines.feed(chunk)):
-                with suppress(*protocol.DAMAGE):
-                    if event := decoder.decode(line):
-                        self._apply(event)
+            follower.take(filter(_WANTED.match, lines.feed(chunk)))
 
     def _apply(self, event: protocol.Event) -> None:
         match event.name:

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 from gpuwidget.cache import cache_folder, log_to_stderr, make_cache_folder, open_log
 from gpuwidget.errors import Error, tell
 from gpuwidget.instrument.shell import current_shell
-from gpuwidget.journal.tail import state_at_both_ends
+from gpuwidget.journal.follower import state_at_both_ends
 from gpuwidget.recording import files
 from gpuwidget.sampling.children import child_environment, python_command
 from gpuwidget.sampling.client.liveness import writer_is_gone

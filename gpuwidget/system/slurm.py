@@ -1,13 +1,15 @@
-"""Asks Slurm about a job. Every call blocks until the controller answers."""
+"""Runs Slurm's commands, and reads what scontrol says of a job. Every call blocks until Slurm answers."""
 
 import re
 import subprocess
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpuwidget.errors import Error
 
 ANSWER_TIMEOUT = 30.0
 OLDEST = (22, 5)
+_FINDS_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_SACK_SOCKET")
 _BILLING = {
     "user": r"^ +UserId=([^(\s]+)",
     "account": r"^ +Priority=.*? Account=([^(\s]+)",
@@ -27,23 +29,54 @@ class JobDetails(NamedTuple):
     """Its user, account and partition, by those names."""
 
 
-def _scontrol(*arguments: str) -> str:
+class SlurmError(Error):
+    """A command failed. The message is a clause, for the caller to put in a sentence."""
+
+
+class NoAnswerError(SlurmError):
+    """A command ran out of time."""
+
+
+def ask(*command: str, seconds: float, script: str = "", environment: Mapping[str, str] | None = None) -> str:
+    """The output of a command that is given `script` as its input. Raises `SlurmError`.
+
+    Ctrl-C does not reach the command, so a job is never submitted without our learning of it.
+    """
     try:
         done = subprocess.run(
-            ["scontrol", *arguments],
-            stdin=subprocess.DEVNULL,
+            command,
+            input=script,
             capture_output=True,
-            timeout=ANSWER_TIMEOUT,
+            errors="replace",
+            env=environment,
+            timeout=seconds,
+            start_new_session=True,
             check=False,
         )
-    except OSError as error:
-        raise Error(f"Cannot run Slurm's scontrol ({error.strerror}); without Slurm, use hosts.") from error
     except subprocess.TimeoutExpired as error:
-        raise Error(f"Slurm did not answer within {ANSWER_TIMEOUT:.0f} s; try again later.") from error
+        raise NoAnswerError(f"{command[0]} did not answer within {seconds:g} s") from error
+    except OSError as error:
+        raise SlurmError(f"cannot run {command[0]}: {error.strerror}") from error
     if done.returncode:
-        words = (done.stderr or done.stdout).decode(errors="replace").strip().rpartition("\n")[2]
-        raise Error(f"Slurm could not be asked ({words}); check that `scontrol ping` works.")
-    return done.stdout.decode(errors="replace")
+        words = " ".join((done.stderr or done.stdout).split())[:400].rstrip(".")
+        raise SlurmError(words or f"{command[0]} failed")
+    return done.stdout
+
+
+def describes_own_job(variable: str) -> bool:
+    """Whether Slurm set this variable for the job that we run in. srun and sbatch would read it as an option."""
+    return variable.startswith("SLURM_") and variable not in _FINDS_THE_CLUSTER
+
+
+def _scontrol(*arguments: str) -> str:
+    try:
+        return ask("scontrol", *arguments, seconds=ANSWER_TIMEOUT)
+    except NoAnswerError as error:
+        raise Error(f"Slurm did not answer within {ANSWER_TIMEOUT:.0f} s; try again later.") from error
+    except SlurmError as error:
+        missing = isinstance(error.__cause__, OSError)
+        remedy = "without Slurm, use hosts" if missing else "check that `scontrol ping` works"
+        raise Error(f"Slurm could not be asked ({error}); {remedy}.") from error
 
 
 def check_version() -> tuple[int, int]:

@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 import gpuwidget as gw
-from gpuwidget.journal.protocol import COLUMNS
-from gpuwidget.journal.tail import parse_sample
+from gpuwidget.journal.protocol import COLUMNS, parse_sample
 from gpuwidget.recording.files import journal_path
 from tests.helpers import record_briefly, wait_for
 from tests.sampling.processes import gaps, messages, samplers_of, supervisor_of

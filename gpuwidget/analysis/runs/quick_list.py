@@ -9,7 +9,7 @@ from gpuwidget.analysis.naming import hardware
 from gpuwidget.analysis.run_facts import state, trouble
 from gpuwidget.analysis.runs.search import recordings_in
 from gpuwidget.errors import Error
-from gpuwidget.journal.tail import state_at_both_ends
+from gpuwidget.journal.follower import state_at_both_ends
 from gpuwidget.recording import storage
 from gpuwidget.sampling.client.liveness import LONGEST_SILENCE
 

@@ -16,6 +16,7 @@ from gpuwidget.jupyter.server.cell_listener import CellListener, RunningCell
 from gpuwidget.options import Options
 from gpuwidget.recording import panel_files
 from gpuwidget.sampling.client.session import Session
+from gpuwidget.system import processes
 
 START_TIMEOUT = 20.0
 _ELSEWHERE = (
@@ -236,8 +237,11 @@ def _find_process(manager: Any) -> tuple[int, dict[str, str]]:
 
 def _process_on_port(launcher: psutil.Process, port: int) -> psutil.Process | None:
     """The process that listens on the port. Forked workers inherit the socket, so the outermost one counts."""
-    for process in (launcher, *launcher.children(recursive=True)):
+    if not processes.is_alive(launcher):
+        raise psutil.NoSuchProcess(launcher.pid)
+    for pid in (launcher.pid, *processes.descendants(launcher.pid)):
         with suppress(psutil.Error):
+            process = psutil.Process(pid)
             if any(
                 one.status == psutil.CONN_LISTEN and one.laddr[1:] == (port,)
                 for one in process.net_connections("tcp")

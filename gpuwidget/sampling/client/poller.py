@@ -1,16 +1,13 @@
-"""The kernel-side poller, which keeps a trait up to date with a journal's newest samples."""
+"""Keeps the trait `latest` of a panel or a recorder up to date with its journal's newest samples."""
 
 import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import IO, Any
 
 import traitlets
 
-from gpuwidget.journal import protocol
-from gpuwidget.journal.state import JournalState
-from gpuwidget.journal.tail import JournalTail, parse_sample
+from gpuwidget.journal.follower import NewestSamples
 from gpuwidget.threads import start_thread
 
 Latest = dict[str, dict[str, float]]
@@ -42,9 +39,9 @@ class Poller(traitlets.HasTraits):
         journal = self._open_journal()
         if journal is None:
             return self._final_values()
-        reader = _LatestReader(journal.fileno())
-        first = reader.read()
-        start_thread(self._poll, journal, reader)
+        follower = NewestSamples()
+        first = _read_latest(follower, journal)
+        start_thread(self._poll, journal, follower)
         return first
 
     def observe(self, handler: Callable[..., Any], *arguments: Any, **keywords: Any) -> None:
@@ -52,54 +49,32 @@ class Poller(traitlets.HasTraits):
         super().observe(handler, *arguments, **keywords)
         self.latest  # noqa: B018  starts the polling
 
-    def _poll(self, journal: IO[bytes], reader: "_LatestReader") -> None:
+    def _poll(self, journal: IO[bytes], follower: NewestSamples) -> None:
         with journal:
             growing = True
             while growing:
-                time.sleep(min(1.0, reader.interval) / 2)
+                time.sleep(min(1.0, follower.state.interval) / 2)
                 growing = self._is_growing()
                 try:
-                    self.set_trait("latest", reader.read())
+                    self.set_trait("latest", _read_latest(follower, journal))
                 except Exception:  # a thread's traceback would land in whichever cell is running
                     _log.exception("An observer of `latest` failed")
 
 
-class _LatestReader:
-    def __init__(self, journal: int) -> None:
-        self._tail = JournalTail(journal)
-        self._state = JournalState()
-        self._columns: list[str] = []
-        self._latest: Latest = {}
-
-    @property
-    def interval(self) -> float:
-        return float(self._state.info.get("interval") or 1)
-
-    def read(self) -> Latest:
-        newest: dict[bytes, bytes] = {}
-        while batch := self._tail.read():
-            for event in batch.events:
-                self._state.apply(event)
-                if event.name == "journal":
-                    self._columns = event.fields["columns"]
-            with suppress(IndexError):
-                newest |= {
-                    line.split(b",", 3)[2]: line for line in batch.samples if line[:1] == protocol.SAMPLE
-                }
-        for line in newest.values():
-            with suppress(ValueError):
-                device, values = parse_sample(line, self._columns)
-                values.pop("energy", None)  # a step, which says nothing that power does not
-                self._latest[device] = values
-        return {
-            device: {"elapsed": values["elapsed"]} if state.problem else values
-            for device, values in self._latest.items()
-            if (state := self._state.devices.get(device)) and state.chosen and not state.gone
-        }
+def _read_latest(follower: NewestSamples, journal: IO[bytes]) -> Latest:
+    """Energy is left out, since that of one sample says nothing that its power does not."""
+    follower.catch_up(journal.fileno())
+    return {
+        device: {"elapsed": values["elapsed"]}
+        if state.problem
+        else {name: value for name, value in values.items() if name != "energy"}
+        for device, values in follower.values.items()
+        if (state := follower.state.devices.get(device)) and state.chosen and not state.gone
+    }
 
 
 def latest_of(samples: Any) -> Latest:
-    """The same from a recording's samples."""
+    """The value of `latest` for a recording's table of samples."""
     last = (
         samples.drop_duplicates("device", keep="last")
         .set_index("device")

@@ -14,8 +14,8 @@ import psutil
 from gpuwidget.cache import open_log
 from gpuwidget.errors import Error
 from gpuwidget.journal import protocol
+from gpuwidget.journal.follower import JournalFollower
 from gpuwidget.journal.state import JournalState
-from gpuwidget.journal.tail import JournalTail
 from gpuwidget.options import Options
 from gpuwidget.sampling import channel
 from gpuwidget.sampling.children import child_environment, python_command
@@ -117,17 +117,13 @@ class Session:
 
     def wait_until_settled(self, journal: int) -> JournalState:
         """Wait until sampling runs or has failed to start, and return what the journal says by then."""
-        state, tail = JournalState(), JournalTail(journal)
+        follower = JournalFollower()
         deadline = time.monotonic() + START_TIMEOUT
         while True:
-            hopeless = not self.running or self.unwritable or time.monotonic() > deadline
-            while batch := tail.read():
-                for event in batch.events:
-                    state.apply(event)
-                if any(event.name in ("sampling", "stalled") for event in batch.events):
-                    return state
-            if hopeless:
-                return state
+            last_look = not self.running or self.unwritable or time.monotonic() > deadline
+            follower.catch_up(journal)
+            if last_look or follower.state.sampling or follower.state.stalled:
+                return follower.state
             time.sleep(0.01)
 
     def send(self, event: str, /, at: float | None = None, **fields: Any) -> None:

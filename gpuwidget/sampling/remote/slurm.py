@@ -31,8 +31,7 @@ _FLAGS = (
     "--chdir=/",
     "--job-name=gpuwidget",
 )
-_FINDS_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_SACK_SOCKET")
-_OF_ANOTHER_STEP = ("SLURM_", "SLURMD_", "SRUN_", "PMI_", "PMIX_", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK")
+_OF_ANOTHER_STEP = ("SLURMD_", "SRUN_", "PMI_", "PMIX_", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK")
 
 
 def _step_environment() -> dict[str, str]:
@@ -40,8 +39,11 @@ def _step_environment() -> dict[str, str]:
     return {
         name: value
         for name, value in os.environ.items()
-        if name in _FINDS_THE_CLUSTER
-        or not (name.startswith(_OF_ANOTHER_STEP) or name.endswith("_VISIBLE_DEVICES"))
+        if not (
+            slurm.describes_own_job(name)
+            or name.startswith(_OF_ANOTHER_STEP)
+            or name.endswith("_VISIBLE_DEVICES")
+        )
     }
 
 

@@ -37,7 +37,7 @@ def test_of_an_arrays_records_the_one_with_that_number_counts():
 @pytest.mark.parametrize(
     ("behaviour", "cause"),
     [
-        (None, "Cannot run Slurm's scontrol"),
+        (None, "cannot run scontrol.*without Slurm, use hosts"),
         ("echo slurm 21.08.8", "In Slurm 21.08 a step cannot share GPUs"),
         ("echo Unable to contact slurm controller >&2; exit 1", "could not be asked .Unable to contact"),
     ],
