@@ -79,13 +79,12 @@ def _start_recorder(path: Path, **settings: Any) -> "Recorder":
 
 
 def _record_until_stopped(recorder: "Recorder", duration: float | None) -> None:
-    received: set[int] = set()
+    from gpuwidget.system.processes import StopSignals
+
     warnings = {signal.SIGUSR1, signal.SIGUSR2}  # Slurm sends these ahead of a job's time limit
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, *warnings):
-        if signal.getsignal(number) != signal.SIG_IGN:  # as it is under nohup
-            signal.signal(number, lambda number, _: received.add(number))
+    received = StopSignals(signal.SIGQUIT, *warnings).received
     deadline = time.monotonic() + (duration or float("inf"))
-    while received <= warnings and recorder.running and time.monotonic() < deadline:
+    while warnings.issuperset(received) and recorder.running and time.monotonic() < deadline:
         time.sleep(max(0.0, min(0.2, deadline - time.monotonic())))
     _finish(recorder, interrupted=_terminated(received))
 

@@ -19,12 +19,12 @@ from gpuwidget.options import check_options
 from gpuwidget.progress import progress
 from gpuwidget.recording.files import write_report, writing
 from gpuwidget.report.text import WIDTH
+from gpuwidget.system.processes import StopSignals
 from gpuwidget.trial import candidates, plan, sbatch
 from gpuwidget.trial.announcement import announcement
 from gpuwidget.trial.candidates import Candidate, Seen
 from gpuwidget.trial.local import run_here
 from gpuwidget.trial.outcomes import Outcome
-from gpuwidget.trial.processes import StopSignals
 from gpuwidget.trial.protection.levels import protect, tell_once
 from gpuwidget.trial.results import results
 from gpuwidget.trial.sbatch import Job

@@ -5,7 +5,8 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,9 @@ import psutil
 from gpuwidget.system import MONITOR_MARK
 
 _LISTS_CHILDREN = Path(f"/proc/self/task/{os.getpid()}/children").exists()
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_KILL_SECONDS = 10.0
+"""How long to wait after SIGKILL. A process that is inside a hung driver outlasts even that."""
 
 
 def find(pid: int) -> psutil.Process | None:
@@ -101,8 +104,59 @@ def killed_with_parent() -> Callable[[], object]:
     return _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL) if sys.platform == "linux" else lambda: None
 
 
+def adopt_orphans() -> None:
+    """From now on a descendant stays one when its parent ends, even if it has left the session."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)()
+
+
 def _prctl(option: int, value: int) -> Callable[[], object]:
     """The call is prepared first, because loading a library is not safe between `fork` and `exec`."""
     import ctypes
 
     return partial(ctypes.CDLL(None).prctl, option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def own_descendants(spared: Collection[psutil.Process] = ()) -> list[psutil.Process]:
+    """This process's living descendants, other than `spared`.
+
+    It reads the whole process table, because Linux's quicker lists can skip a process while another is ending.
+    """
+    return [one for one in psutil.Process().children(recursive=True) if one not in spared and is_alive(one)]
+
+
+def stop_descendants(grace: float, spared: Collection[psutil.Process] = ()) -> list[int]:
+    """Send SIGTERM, and after `grace` seconds SIGKILL. Returns the pids of any that outlast that too."""
+    for process in own_descendants(spared):
+        send_signals(process, signal.SIGTERM, signal.SIGCONT)
+    kill_from = time.monotonic() + grace
+    while (left := own_descendants(spared)) and time.monotonic() < kill_from + _KILL_SECONDS:
+        for process in left if time.monotonic() >= kill_from else ():
+            send_signals(process, signal.SIGKILL)
+        time.sleep(0.1)
+    return [process.pid for process in left]
+
+
+def reap(spared: Collection[int]) -> None:
+    """Collect the adopted processes that have ended, other than those in `spared`."""
+    for pid in set(children(os.getpid())).difference(spared):
+        with suppress(ChildProcessError):
+            os.waitpid(pid, os.WNOHANG)
+
+
+def send_signals(process: psutil.Process | None, *numbers: int) -> None:
+    """Signal a process, unless it has ended."""
+    if process:
+        with suppress(psutil.Error):
+            for number in numbers:
+                process.send_signal(number)
+
+
+class StopSignals:
+    """Notes the signals that ask this process to end, so that it can put things in order first."""
+
+    def __init__(self, *further: int) -> None:
+        """It catches SIGINT, SIGTERM, SIGHUP and the `further` ones."""
+        self.received: list[int] = []
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, *further):
+            if signal.getsignal(number) != signal.SIG_IGN:  # as it is under nohup
+                signal.signal(number, lambda number, _: self.received.append(number))

@@ -11,11 +11,11 @@ from dataclasses import replace
 from gpuwidget.devices import Device
 from gpuwidget.errors import tell
 from gpuwidget.recording import files
+from gpuwidget.system.processes import StopSignals, adopt_orphans, own_descendants, reap, stop_descendants
 from gpuwidget.trial.candidates import Look, Seen, place
 from gpuwidget.trial.outcomes import Outcome, outcome
 from gpuwidget.trial.output import tell_protection
 from gpuwidget.trial.plan import Method, Run
-from gpuwidget.trial.processes import StopSignals, adopt_orphans, descendants, reap, stop_descendants
 from gpuwidget.trial.protection.store import remove_abandoned
 
 SETTLING_SECONDS = 5.0
@@ -62,7 +62,7 @@ def _look_again(device: Device, look: Look, patience: float) -> Seen | None:
 
 def _run_one(method: Method, run: Run, signals: StopSignals) -> None:
     assert run.candidate.device
-    bystanders = descendants()  # a shell that becomes this process by `exec` leaves it its children
+    bystanders = own_descendants()  # a shell that becomes this process by `exec` leaves it its children
     with files.writing(run.log), run.log.open("ab") as log:
         runner = subprocess.Popen(
             run.runner(method),

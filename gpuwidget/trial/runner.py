@@ -16,9 +16,9 @@ from gpuwidget.errors import Error, tell
 from gpuwidget.options import check_options
 from gpuwidget.recording import files
 from gpuwidget.recording.recorder import Recorder
+from gpuwidget.system.processes import StopSignals, adopt_orphans, own_descendants, reap, stop_descendants
 from gpuwidget.trial.output import blames_gpu_memory
 from gpuwidget.trial.plan import SCRATCH, SCRATCH_FOLDER, Method, log_of
-from gpuwidget.trial.processes import StopSignals, adopt_orphans, descendants, reap, stop_descendants
 from gpuwidget.trial.protection.levels import Protection, protect
 from gpuwidget.trial.steadiness import steadiness, why_unranked
 
@@ -52,7 +52,7 @@ def _run(method: Method, path: Path, *, label: str, repeat: int | None, shared: 
         Recorder(path, options, label=label, tags=tags, command=method.command, needs_gpu=True) as recorder,
     ):
         tell(protection.line)
-        monitors = descendants()
+        monitors = own_descendants()
         try:
             ending = _watch(method, protection, recorder, scratch, signals)
             recorder.halt(**ending, shared=shared or None)  # first, since shutting down is not work

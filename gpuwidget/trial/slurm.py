@@ -4,7 +4,6 @@ import math
 import os
 import re
 import signal
-import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,10 +11,11 @@ from typing import NamedTuple
 
 from gpuwidget.errors import Error, tell
 from gpuwidget.sampling.children import CHANNELS
+from gpuwidget.system.processes import StopSignals
+from gpuwidget.system.slurm import ask, describes_own_job
 from gpuwidget.trial.outcomes import Outcome, outcome
 from gpuwidget.trial.output import tell_protection
 from gpuwidget.trial.plan import Run
-from gpuwidget.trial.processes import StopSignals
 from gpuwidget.trial.sbatch import Job
 
 JOB_LIST = "jobs.txt"
@@ -39,7 +39,6 @@ _ENDED = {
 _UNWANTED = re.compile(
     rf"(SQUEUE|SCANCEL)_.*|SBATCH_(WAIT|ARRAY_INX|ERROR|GPUS.*|GRES)|CUDA_VISIBLE_DEVICES|{CHANNELS}"
 )
-_OF_OUR_OWN_JOB = re.compile(r"SLURM_(?!CONF|CLUSTERS|JWT).*")
 
 
 class _Id(NamedTuple):
@@ -49,31 +48,14 @@ class _Id(NamedTuple):
 
 
 def _ask(*command: str, script: str = "") -> str:
-    """Ctrl-C does not reach the command, so a job is never submitted without our learning of it."""
+    """Run one of Slurm's commands without the variables that would change its meaning."""
     inside = "SLURM_JOB_ID" in os.environ
     environment = {
         name: value
         for name, value in os.environ.items()
-        if not (_UNWANTED.fullmatch(name) or (inside and _OF_OUR_OWN_JOB.fullmatch(name)))
+        if not (_UNWANTED.fullmatch(name) or (inside and describes_own_job(name)))
     }
-    try:
-        done = subprocess.run(
-            command,
-            input=script,
-            capture_output=True,
-            errors="replace",
-            env=environment,
-            timeout=ANSWER_SECONDS,
-            start_new_session=True,
-            check=False,
-        )
-    except subprocess.TimeoutExpired as error:
-        raise Error(f"{command[0]} did not answer within {ANSWER_SECONDS:g} s") from error
-    except OSError as error:
-        raise Error(f"cannot run {command[0]}: {error.strerror}") from error
-    if done.returncode:
-        raise Error(" ".join(done.stderr.split())[:400].rstrip(".") or f"{command[0]} failed")
-    return done.stdout
+    return ask(*command, seconds=ANSWER_SECONDS, script=script, environment=environment)
 
 
 def pauses() -> Iterator[float]:

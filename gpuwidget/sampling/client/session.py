@@ -1,11 +1,11 @@
 """A handle on a supervisor: starts or joins it, sends it events, and stops it."""
 
 import os
+import signal
 import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -19,7 +19,7 @@ from gpuwidget.journal.state import JournalState
 from gpuwidget.options import Options
 from gpuwidget.sampling import channel
 from gpuwidget.sampling.children import child_environment, python_command
-from gpuwidget.system.processes import start_detached
+from gpuwidget.system.processes import send_signals, start_detached
 from gpuwidget.threads import start_thread
 
 START_TIMEOUT = 40.0
@@ -78,7 +78,7 @@ class Session:
             try:
                 session = cls(name, process)
             except BaseException:  # out of threads or descriptors: nobody could ever stop it
-                _kill(process)
+                send_signals(process, signal.SIGKILL)
                 raise
         if root is None:
             session.send("own")
@@ -136,11 +136,5 @@ class Session:
             return
         self.send("stop", interrupted=interrupted)
         if self._listener is not threading.current_thread() and not self._ended.wait(STOP_TIMEOUT):
-            _kill(self._process)
+            send_signals(self._process, signal.SIGKILL)
             self._connection.close()
-
-
-def _kill(supervisor: psutil.Process | None) -> None:
-    if supervisor:
-        with suppress(psutil.Error):
-            supervisor.kill()
