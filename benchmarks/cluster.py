@@ -81,7 +81,7 @@ def live_job() -> None:
         route += f"/{server.request(route)[1]['result'][0]['id']}"
         server.request(route, "PATCH", {"sampling": False})
         late = SocketPage(server, f"{route}/stream")
-        late.until(lambda: late.status["state"] == "ended")
+        late.until(lambda: late.status["state"] == "finished")
         samples = gw.load(next(server.folder.parent.glob("cache/gpuwidget/*.journal"))).samples
         kept = samples["elapsed"].between(60.5, 60.5 + 60 * MINUTES, "right").sum()
         held = sum(late.rows(block)[:, 3].sum(dtype=float) for block in ("raw", "merged"))

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 from gpuwidget.errors import Error
 
 if TYPE_CHECKING:
-    from gpuwidget.analysis.findings import Finding, Thresholds
+    from gpuwidget.analysis.findings import Finding
     from gpuwidget.analysis.runs import runs
+    from gpuwidget.analysis.thresholds import Thresholds
     from gpuwidget.comparison import Comparison, compare
     from gpuwidget.instrument.spans import span
     from gpuwidget.instrument.work.counting import count
@@ -48,7 +49,7 @@ _MODULES = {
     "Panel": "jupyter.panel",
     "Recorder": "recording.recorder",
     "Recording": "recording.model",
-    "Thresholds": "analysis.findings",
+    "Thresholds": "analysis.thresholds",
     "compare": "comparison",
     "count": "instrument.work.counting",
     "last": "recording.panel_files",

@@ -8,12 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuwidget.errors import Error, cause_of, naming_shortage
+from gpuwidget.journal.follower import state_at_both_ends
 from gpuwidget.logs.hints import Hints
 from gpuwidget.logs.opening import open_logs
 from gpuwidget.options import DeviceChoice
 from gpuwidget.recording import files, journal_reader, storage
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.selection import select_devices
+from gpuwidget.sampling.client.liveness import is_being_written
 from gpuwidget.text import valid_text
 
 PathLike = str | os.PathLike[str]
@@ -94,7 +96,9 @@ def _load_own(path: Path) -> Recording | None:
     if journal := find_journal(path):
         try:
             with journal.open("rb") as file:
-                return journal_reader.read_journal(files.chunks(file), str(journal))
+                recording = journal_reader.read_journal(files.chunks(file), str(journal))
+            running = recording.interrupted and is_being_written(journal, state_at_both_ends(journal))
+            return replace(recording, running=running)
         except FileNotFoundError:
             pass  # it was sealed just now
     if path.is_dir() or not (_starts(path, storage.MAGIC) or path.suffix == ".parquet"):

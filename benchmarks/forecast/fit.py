@@ -2,7 +2,7 @@
 
     python benchmarks/forecast/fit.py
 
-It prints the constants of gpuwidget/analysis/scaling.py and the figures of docs/forecast.md.
+It prints the constants of gpuwidget/analysis/forecast/scaling.py and the figures of docs/forecast.md.
 """
 
 import math
@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from gpuwidget.analysis import scaling
-from gpuwidget.analysis.scaling import Calibration, Estimate, Line, Load
+from gpuwidget.analysis.forecast import scaling
+from gpuwidget.analysis.forecast.scaling import Calibration, Estimate, Line, Load
 from gpuwidget.profiles import MODELS
 from gpuwidget.units import MIB
 

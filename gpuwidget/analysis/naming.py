@@ -1,29 +1,15 @@
-"""What to call devices, hardware and shares of a GPU in a sentence."""
+"""How sentences write lists, devices and shares of a GPU."""
 
 import math
-import re
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
-from gpuwidget.analysis.tracks import charged_facts
-from gpuwidget.devices import short_name
-from gpuwidget.profiles import find_model
-from gpuwidget.recording.model import Recording
-from gpuwidget.units import DASH
-
-# Control characters, line breaks, the marks that reverse the direction of text, and what UTF-8 cannot hold.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: object) -> str:
-    """Text from a user or a file, with anything that would drive a terminal written as an escape."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+from gpuwidget.units import DASH, quantity
 
 
 def listed(names: Iterable[str], limit: int = 6) -> str:
-    """ "a, b and c", or "a, b and 9 more"."""
+    """Join names as "a, b and c", or as "a, b and 9 more" if there are over `limit`."""
     shown = list(dict.fromkeys(names))
     if len(shown) > limit:
         shown[limit - 1 :] = [f"{len(shown) - limit + 1} more"]
@@ -31,12 +17,12 @@ def listed(names: Iterable[str], limit: int = 6) -> str:
 
 
 def quoted(labels: Iterable[object]) -> str:
-    """ "“a”, “b” and “c”"."""
+    """Join labels as “a”, “b” and “c”."""
     return listed(f"“{label}”" for label in labels)
 
 
 def device_names(devices: Sequence[Mapping[str, Any]]) -> dict[str, str]:
-    """ "GPU 5" or "Slice 0/1" for each id, with its node if there are several."""
+    """A name such as "GPU 5" or "Slice 0/1" for each id, with its node if there are several."""
     several_nodes = len({facts["node"] for facts in devices}) > 1
     names = {}
     for facts in devices:
@@ -46,24 +32,9 @@ def device_names(devices: Sequence[Mapping[str, Any]]) -> dict[str, str]:
     return names
 
 
-def model_name(facts: Mapping[str, Any]) -> str | None:
-    """One spelling for a GPU model, whether a board, a slice of it or a hint gave the name."""
-    if model := find_model(facts["name"], facts["mem_total"]):
-        return model.name
-    return short_name(facts["name"]) if facts["name"] else None
-
-
-def hardware(recording: Recording) -> str:
-    """ "8 × H100 80GB", or "3g.20gb of A100 40GB"."""
-    counts = Counter(_kind(facts) for facts in charged_facts(recording))
-    return " + ".join(f"{n} × {kind}" if n > 1 else kind for kind, n in counts.items()) or "no GPU"
-
-
-def _kind(facts: Mapping[str, Any]) -> str:
-    model = model_name(facts)
-    if facts["kind"] != "slice":
-        return model or "GPU"
-    return (facts["profile"] or "slice") + (f" of {model}" if model else "")
+def percent(value: float) -> str:
+    """A percentage as findings write it."""
+    return quantity(value, "%")
 
 
 def fraction(share: float) -> str:

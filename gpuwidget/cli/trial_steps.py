@@ -24,11 +24,11 @@ from gpuwidget.trial import candidates, plan, sbatch
 from gpuwidget.trial.announcement import announcement
 from gpuwidget.trial.candidates import Candidate, Seen
 from gpuwidget.trial.local import run_here
-from gpuwidget.trial.outcomes import Outcome
 from gpuwidget.trial.protection.levels import protect, tell_once
 from gpuwidget.trial.results import results
 from gpuwidget.trial.sbatch import Job
 from gpuwidget.trial.slurm import Jobs
+from gpuwidget.trial.status import RunStatus
 
 REPORT = "report.html"
 
@@ -131,7 +131,7 @@ class Trial:
             raise Error(" ".join(filter(None, [nothing, *faults, self.site.problem, way_out])))
         return candidates.from_devices(seen, self.site, names)
 
-    def _submit(self, batch: Sequence[Job], name: str, signals: StopSignals) -> list[Outcome]:
+    def _submit(self, batch: Sequence[Job], name: str, signals: StopSignals) -> list[RunStatus]:
         jobs = Jobs(name, signals)
         later = f"gpuwidget trial --report -o {shlex.quote(str(self.folder))}"
         jobs.submit(batch)
@@ -145,7 +145,7 @@ class Trial:
             raise SystemExit(128 + signals.received[0])
         return jobs.outcomes
 
-    def _finish(self, outcomes: Sequence[Outcome], received: Sequence[int]) -> int:
+    def _finish(self, outcomes: Sequence[RunStatus], received: Sequence[int]) -> int:
         codes = [outcome.code for outcome in outcomes]
         if {"measured", "unranked", "too_small"} & set(codes) and signal.SIGHUP not in received:
             self.report()

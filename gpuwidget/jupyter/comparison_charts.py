@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 import traitlets
 
-from gpuwidget.analysis.traces import Trace, trace
-from gpuwidget.analysis.tracks import Floats
+from gpuwidget.analysis.figures.traces import Trace, trace
+from gpuwidget.recording.clock import Floats
 from gpuwidget.report import svg
 from gpuwidget.report.charts import POINTS, Chart, Line
 from gpuwidget.report.document import shortened

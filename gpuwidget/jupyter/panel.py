@@ -15,7 +15,7 @@ from gpuwidget.sampling.client.poller import Latest, Poller, latest_of
 if TYPE_CHECKING:
     from gpuwidget.jupyter.outputs import Outputs
     from gpuwidget.jupyter.widget import PanelWidget
-    from gpuwidget.live.subject import Source
+    from gpuwidget.live.feed import FeedOpener
     from gpuwidget.recording.model import Recording
 
 open_panels: list["Panel"] = []
@@ -102,12 +102,12 @@ class Panel(Poller):
     def _is_final(self) -> bool:
         return self._closed or not self._can_grow
 
-    def _source(self) -> "Source":
-        from gpuwidget.live.subject import Source
+    def _source(self) -> "FeedOpener":
+        from gpuwidget.live.feed import FeedOpener
 
         if self._is_final:
-            return Source("saved", self.recording)
-        return Source(self._entry.mode, Path(self._entry.path), self._entry.label)
+            return FeedOpener("saved", self.recording)
+        return FeedOpener(self._entry.mode, Path(self._entry.path), self._entry.label)
 
     def _open(self, *, dock: bool, idle_timeout: float) -> None:
         """Show the panel for the first time, in place of any that it replaces."""

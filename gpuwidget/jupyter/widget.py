@@ -12,8 +12,8 @@ import traitlets
 from gpuwidget.threads import start_thread
 
 if TYPE_CHECKING:
+    from gpuwidget.live.feed import FeedOpener
     from gpuwidget.live.stream import Stream
-    from gpuwidget.live.subject import Source
 
 _STATIC = Path(__file__).with_name("static")
 _REPEATS = (2.0, 4.0, 8.0, 16.0)
@@ -40,7 +40,7 @@ class PanelWidget(anywidget.AnyWidget):
         sync=True
     )
 
-    def __init__(self, source: "Callable[[], Source]", idle_timeout: float, *, growing: bool) -> None:
+    def __init__(self, source: "Callable[[], FeedOpener]", idle_timeout: float, *, growing: bool) -> None:
         """Nothing is read until a page asks, or `push` is called. Only a `growing` run needs a thread."""
         super().__init__()
         self.notice: str | None = None

@@ -11,18 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from gpuwidget.analysis.findings import CODES, Finding, digest, find
+from gpuwidget.analysis.figures import Figures
+from gpuwidget.analysis.figures.totals import COLUMN, Totals
+from gpuwidget.analysis.findings import Finding, find, in_order, merge_alike
 from gpuwidget.analysis.forecast import recommendation
-from gpuwidget.analysis.memory import OUT_OF_MEMORY
+from gpuwidget.analysis.outcome import OUT_OF_MEMORY
 from gpuwidget.analysis.thresholds import default_thresholds
-from gpuwidget.analysis.totals import COLUMN, Floats, Totals
-from gpuwidget.analysis.tracks import Track, tracks
+from gpuwidget.analysis.timeline.devices import SampledDevice
 from gpuwidget.live.entries import Entry
 from gpuwidget.live.journal_run import JournalRun
 from gpuwidget.live.rows import add_to
 from gpuwidget.metrics import ACTIVITY
+from gpuwidget.recording.clock import Floats
 from gpuwidget.recording.excerpt import excerpt_between
-from gpuwidget.recording.model import Recording
 from gpuwidget.units import quantity
 
 WINDOW_SECONDS = 8.0
@@ -38,8 +39,10 @@ _FEWEST_SAMPLES = 6
 _FORECAST_SECONDS = 20.0
 
 
-def diagnose_whole(recording: Recording) -> dict[str, Any]:
-    return _describe("Whole run", find(recording)) | {"forecast": recommendation(recording)}
+def diagnose_whole(figures: Figures) -> dict[str, Any]:
+    """The findings and the forecast of a finished run."""
+    findings = find(figures)
+    return _describe("Whole run", findings) | {"forecast": recommendation(figures, findings)}
 
 
 def _describe(subject: str, found: Sequence[Finding]) -> dict[str, Any]:
@@ -48,10 +51,10 @@ def _describe(subject: str, found: Sequence[Finding]) -> dict[str, Any]:
         "subject": subject,
         "findings": [
             {"headline": finding.headline, "evidence": finding.evidence, "advice": finding.advice}
-            for finding in digest(sorted(findings, key=lambda finding: CODES.index(finding.code)))
+            for finding in merge_alike(in_order(findings))
         ],
         "flagged": {
-            finding.device: finding.code for finding in findings if finding.code in ("straggler", "idle")
+            one.device: one.code for one in findings if one.device and one.code in ("straggler", "idle")
         },
     }
 
@@ -103,7 +106,7 @@ class LiveDiagnosis:
         totals = Totals(len(self._run.numbers))
         for rows in self._run.rows_between(max(start, self._run.history.merged_until), end):
             add_to(totals, rows)
-        return totals.means[self._run.working][:, [COLUMN[name] for name in ACTIVITY]]
+        return totals.by_device(self._run.working, end - start)[0][:, [COLUMN[name] for name in ACTIVITY]]
 
     def _of_cell(self, cell: Entry) -> dict[str, Any]:
         end = cell.start + self._length(cell)
@@ -112,7 +115,8 @@ class LiveDiagnosis:
             return _describe("", [])
         part = f", its last {quantity(end - start, 's')}" if start > cell.start else ""
         return _describe(
-            f"Earlier, in cell [{cell.latest.execution_count}]{part}", find(self._run.window(start, end))
+            f"Earlier, in cell [{cell.latest.execution_count}]{part}",
+            find(Figures(self._run.window(start, end))),
         )
 
     def _of_last_seconds(self, width: float, cell: Entry | None, *, expected: bool) -> dict[str, Any]:
@@ -120,14 +124,19 @@ class LiveDiagnosis:
         recent = self._run.recent(now - max(2 * width, STALL_WINDOWS[-1]))
 
         def between(start: float, end: float) -> list[Finding]:
-            return find(excerpt_between(recent, max(0, start), max(0, end)), self._limits)
+            found = find(Figures(excerpt_between(recent, max(0, start), max(0, end))), self._limits)
+            # Whatever a window happens to begin with would pass for its start-up.
+            return [one for one in found if one.cause != "startup" or not one.gain]
 
-        left_out = ("stalls", "not-measurable") if expected else ("stalls", "not-measurable", "idle")
+        left_out = ("stalls", "memory-growth", "not-measurable", *(() if expected else ("idle",)))
         found, seconds = [one for one in between(now - width, now) if one.code not in left_out], width
         if found:
             held = {(one.code, one.device) for one in between(now - 2 * width, now - width)}
             found = [one for one in found if (one.code, one.device) in held]
-        if dipping := {track.facts["device"] for track in tracks(recent) if self._still_dips(track, now)}:
+        whole = Figures(recent)
+        if any(memory.growth for memory in whole.memory.values()):
+            found += [one for one in find(whole, self._limits) if one.code == "memory-growth"]
+        if dipping := {one.id for one in whole.timeline.devices if self._still_dips(one, now)}:
             for length in reversed(STALL_WINDOWS):
                 length = min(length, self._length(cell) if cell else now)
                 if stalls := [
@@ -139,15 +148,15 @@ class LiveDiagnosis:
                     found, seconds = found + stalls, length
                     break
         # A device in trouble has a notice, and no present values to judge.
-        found = [one for one in found if not self._run.state.devices[one.device].problem]
+        found = [one for one in found if not (one.device and self._run.state.devices[one.device].problem)]
         last = f"last {seconds:.0f} s"
         if cell and self._length(cell) >= seconds:  # else the cell before it may be the cause
             return _describe(f"Cell [{cell.latest.execution_count}], {last}", found)
         return _describe(last.capitalize(), found)
 
-    def _still_dips(self, track: Track, now: float) -> bool:
+    def _still_dips(self, device: SampledDevice, now: float) -> bool:
         """Whether its activity has gone up or down about as recently as its rhythm would have it."""
-        for series in (track.series("busy"), track.series("sm_active")):
+        for series in (device.series("busy"), device.series("sm_active")):
             if len(series.dt):
                 low = series.values < series.quantile(0.95) * self._limits.dip_level / 100
                 turns = series.elapsed[1:][low[1:] != low[:-1]]
@@ -181,4 +190,4 @@ class LiveDiagnosis:
             and end - start >= SHORTEST_CELL
             and not set(errors) & set(OUT_OF_MEMORY)
         ):
-            self._forecast = recommendation(run.window(start, end), peak_memory=peak)
+            self._forecast = recommendation(Figures(run.window(start, end)), peak_memory=peak)

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from gpuwidget.analysis.totals import Totals
+from gpuwidget.analysis.figures.totals import Totals
 from gpuwidget.journal.spans import Span
 from gpuwidget.live.rows import NO_ROWS, TIME, Rows, add_to
-from gpuwidget.recording.excerpt import SpanClock
+from gpuwidget.recording.clock import SpanClock
 
 MOST_ENTRIES = 300
 MOST_BANDS = 400
@@ -28,8 +28,8 @@ class Entry:
         self.totals = Totals(0)
         self.seconds = 0.0
         """Both without what is unsettled."""
-        self.steady_power: tuple[object, float | None] = None, None
-        """What it was last computed for, and the mean watts during the entry's steady work."""
+        self.joules_each: tuple[object, float] = None, math.nan
+        """What it was last computed for, and the energy of one unit of the entry's work."""
         self._settled_until = -math.inf
 
     @property

@@ -8,17 +8,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
-from gpuwidget.analysis.totals import Totals
+from gpuwidget.analysis.figures.totals import Totals
+from gpuwidget.analysis.timeline.devices import busy_of, in_use
 from gpuwidget.journal import protocol
 from gpuwidget.journal.spans import OpenSpans
 from gpuwidget.journal.tail import BATCH_BYTES, Batch, JournalTail
 from gpuwidget.live.entries import Entry
 from gpuwidget.live.rows import (
+    COLUMN,
     DEVICE,
     DT,
     TIME,
@@ -29,11 +31,15 @@ from gpuwidget.live.rows import (
     rows_from_lines,
     samples_from_rows,
 )
-from gpuwidget.live.run import Run
+from gpuwidget.live.run import PanelRun
+from gpuwidget.metrics import BUSY
 from gpuwidget.recording import schema
+from gpuwidget.recording.clock import SpanClock
 from gpuwidget.recording.excerpt import excerpt_between
+from gpuwidget.recording.info import RunInfo
 from gpuwidget.recording.journal_reader import check_header, parse_rows
 from gpuwidget.recording.model import Recording
+from gpuwidget.recording.suspension import find_suspensions
 from gpuwidget.recording.working import working_devices
 
 SPAN_DELAY = 5.0
@@ -51,7 +57,7 @@ class _Block:
     last: float = -math.inf
 
 
-class JournalRun(Run):
+class JournalRun(PanelRun):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.file = path.open("rb", buffering=0)
@@ -63,10 +69,17 @@ class JournalRun(Run):
         self._blocks = [_Block(0, 0)]
         self._totals = Totals(0)
         self._used: set[str] = set()
+        self._sampled = SpanClock(np.empty((0, 2)))
+        self._trouble_times: list[float] = []
         self._host_lines: deque[bytes] = deque(maxlen=_RECENT_LINES)
         self._tables: dict[str, deque[dict[str, Any]]] = {
             name: deque(maxlen=_RECENT_LINES) for name in ("stacks", "allocator")
         }
+
+    @property
+    def info(self) -> RunInfo:
+        """The facts that the journal has given so far."""
+        return cast(RunInfo, self.state.info)
 
     @property
     def cell_running(self) -> bool:
@@ -103,6 +116,7 @@ class JournalRun(Run):
             for span in self.open_spans.values():
                 span.end = max(span.start, self.now)
         self.history.add(rows)
+        self._keep_time(rows)
         add_to(self._totals, rows)
         self.entries.add_rows(rows, self.now, 2 * self.interval + SPAN_DELAY, 2 * self.interval + 1)
 
@@ -110,6 +124,8 @@ class JournalRun(Run):
         self.state.apply(event)
         self.now = max(self.now, event.time)
         finished, given = self.open_spans.apply(event), event.fields
+        if event.name in ("notice", "problem") and given["message"] and not given.get("absent"):
+            self._trouble_times.append(event.time)
         if event.name == "journal":
             self._columns = check_header(event, "The journal")
         elif event.name == "begin":
@@ -126,6 +142,17 @@ class JournalRun(Run):
             self.changed_devices.add(given["device"])
             if any(process.mine for process in state.processes or ()):
                 self._used.add(given["device"])
+
+    def _keep_time(self, rows: Rows) -> None:
+        """Extend the clocks that `Timeline` reads off a whole recording."""
+        edges = np.column_stack([rows[:, TIME] - rows[:, DT], rows[:, TIME]])
+        busy = busy_of(*(rows[:, COLUMN[name]] for name in BUSY))
+        working = np.isin(rows[:, DEVICE], self.working) & in_use(busy, rows[:, COLUMN["mem_used"]])
+        self._sampled = SpanClock(np.concatenate([self._sampled.spans, edges]))
+        self.work.gpu_in_use = SpanClock(np.concatenate([self.work.gpu_in_use.spans, edges[working]]))
+        work_times = self.work.report_times if len(self._sampled.spans) > 1 else np.empty(0)
+        trouble_times = np.array(self._trouble_times)
+        self.work.suspended = find_suspensions(self.info, self._sampled, trouble_times, work_times)
 
     def _choose_working_devices(self) -> None:
         self.numbers = {id_: number for number, id_ in enumerate(self.state.devices)}
@@ -167,7 +194,9 @@ class JournalRun(Run):
             if entries is None
             else [e.figures(self.entries.recent, self.now)[1] for e in entries]
         )
-        return max(filter(None, (part.overall(self.working)["peak_memory"] for part in parts)), default=None)
+        return max(
+            filter(None, (part.overall(self.working, 0)["peak_memory"] for part in parts)), default=None
+        )
 
     def recent(self, start: float) -> Recording:
         """The run as a recording that has the samples since `start` only, for findings."""
@@ -210,6 +239,7 @@ class JournalRun(Run):
             interrupted=not self.state.end or bool(self.state.end.fields.get("interrupted")),
             info=self.state.info
             | {
+                "suspended": self.work.suspended.spans.tolist(),
                 "origin": "gpuwidget",
                 "processes_unknown": [id_ for id_, state in states.items() if state.processes is None],
             },

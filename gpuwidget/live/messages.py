@@ -1,18 +1,19 @@
 """Describes a run in the stream's terms. js/src/panel/protocol.ts has the same shapes."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from gpuwidget.analysis.speed import Steady
+from gpuwidget.analysis.timeline.work import Speed
 from gpuwidget.devices import short_name
 from gpuwidget.journal.state import DeviceState, from_nodes
 from gpuwidget.live.entries import Entry
 from gpuwidget.live.history import encode_buckets
-from gpuwidget.live.rows import encode, mean_watts
-from gpuwidget.live.run import Run
+from gpuwidget.live.rows import encode, totals_within
+from gpuwidget.live.run import PanelRun
 from gpuwidget.masking import mask_code
 from gpuwidget.metrics import ACTIVITY, BUSY, METRICS, THROTTLE_REASONS
+from gpuwidget.recording.clock import SpanClock
 from gpuwidget.units import FORMATS
 
 Message = tuple[dict[str, Any], list[bytes]]
@@ -30,7 +31,7 @@ _DEVICE_FACTS = (
 )
 
 
-def snapshot(run: Run) -> Message:
+def snapshot(run: PanelRun) -> Message:
     blocks = {
         "merged": encode_buckets(run.history.buckets),
         "raw": encode(run.history.raw),
@@ -41,7 +42,7 @@ def snapshot(run: Run) -> Message:
     return content | {"snapshot": True, "setup": _SETUP}, buffers
 
 
-def take_delta(run: Run, since: float) -> Message | None:
+def take_delta(run: PanelRun, since: float) -> Message | None:
     """What has changed since the last call, which was made when the run's time was `since`.
 
     Returns None if that cannot be said as an addition, so that pages need a snapshot.
@@ -62,7 +63,7 @@ def take_delta(run: Run, since: float) -> Message | None:
 
 
 def _update(
-    run: Run, devices: Iterable[str], entries: Iterable[str], since: float, blocks: dict[str, bytes]
+    run: PanelRun, devices: Iterable[str], entries: Iterable[str], since: float, blocks: dict[str, bytes]
 ) -> Message:
     working = set(run.working)
     content = {
@@ -103,10 +104,10 @@ def _why_no_activity(state: DeviceState) -> str | None:
     return note.reason
 
 
-def _entry(run: Run, key: str, entry: Entry, since: float) -> dict[str, Any]:
+def _entry(run: PanelRun, key: str, entry: Entry, since: float) -> dict[str, Any]:
     span = entry.latest
     seconds, totals = entry.figures(run.entries.recent, run.now)
-    figures = totals.overall(run.working)
+    figures = totals.overall(run.working, seconds)
     bands = sorted(entry.bands, key=lambda band: band.start)
     first = next(
         (at for at, band in enumerate(bands) if band.end is None or band.end >= since), len(bands) - 1
@@ -123,33 +124,37 @@ def _entry(run: Run, key: str, entry: Entry, since: float) -> dict[str, Any]:
         "seconds": seconds,
         "bands": [(band.start, band.end) for band in bands[first:]],
         "figures": figures,
-        "speed": _entry_speed(run, entry, metered=figures["energy"] is not None),
+        "speed": _entry_speed(run, entry),
     }
 
 
-def _entry_speed(run: Run, entry: Entry, *, metered: bool) -> dict[str, Any] | None:
+def _entry_speed(run: PanelRun, entry: Entry) -> dict[str, Any] | None:
     clock = entry.clock(run.now)
-    found = run.work.speed(clock)
-    if not (clock and found and metered):
-        return describe_speed(found)
-    steady = clock.part(found[1].start, found[1].end)
-    # It reads all the samples of that time, so an entry that still grows is added up ever more rarely.
-    extent = round(math.log(steady.total + 1, 1.05)) if entry.unsettled else (steady.start, steady.end)
-    if entry.steady_power[0] != (extent, run.working):
-        watts = mean_watts(run.rows_between(steady.start, steady.end), steady, run.working)
-        entry.steady_power = (extent, run.working), watts
-    return describe_speed(found, entry.steady_power[1])
-
-
-def describe_speed(found: tuple[str, Steady] | None, watts: float | None = None) -> dict[str, Any] | None:
-    """`watts` is the mean power during the steady work."""
-    if found is None:
+    if not clock or not (speed := run.work.speed(clock)):
         return None
-    unit, (rate, _, _) = found
-    return {"rate": rate, "unit": unit, "joules": watts and watts / rate}
+    # It reads all the samples of that time, so an entry that still grows is added up ever more rarely.
+    extent = round(math.log(speed.clock.total + 1, 1.05)) if entry.unsettled else (speed.start, speed.end)
+    if entry.joules_each[0] != (extent, run.working):
+        entry.joules_each = (extent, run.working), joules_each(run, clock, speed)()
+    return describe_speed(speed, entry.joules_each[1])
 
 
-def troubles(run: Run) -> list[str]:
+def joules_each(run: PanelRun, clock: SpanClock, speed: Speed) -> Callable[[], float]:
+    """A function that reads the energy of one unit of work. It may be called later, in any thread.
+
+    `speed` is that inside the spans of `clock`.
+    """
+    steady, working = clock.parts(speed.clock), run.working
+    blocks = run.rows_between(steady.start, steady.end)
+    return lambda: totals_within(blocks, steady).joules_per_unit(working, steady.total, speed.rate)
+
+
+def describe_speed(speed: Speed, joules: float) -> dict[str, Any]:
+    """`joules` is the energy of one unit of work."""
+    return {"rate": speed.rate, "unit": speed.unit, "joules": None if math.isnan(joules) else joules}
+
+
+def troubles(run: PanelRun) -> list[str]:
     """A sentence for each thing that is wrong with the chosen devices, naming all that it affects."""
     states, affected = run.state.devices, dict[str, list[str]]()
     several_nodes = len({state.device.node for state in states.values()}) > 1

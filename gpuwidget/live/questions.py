@@ -7,26 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from gpuwidget.analysis.totals import COLUMN, Totals
+from gpuwidget.analysis.figures.totals import COLUMN, Totals
 from gpuwidget.errors import Error
 from gpuwidget.live.history import bucket_budget, encode_buckets, merge
-from gpuwidget.live.messages import Message, describe_speed
-from gpuwidget.live.rows import DEVICE, NO_ROWS, add_to, mean_watts
-from gpuwidget.live.run import Run
-from gpuwidget.recording.excerpt import SpanClock
+from gpuwidget.live.messages import Message, describe_speed, joules_each
+from gpuwidget.live.rows import DEVICE, NO_ROWS, add_to
+from gpuwidget.live.run import PanelRun
+from gpuwidget.recording.clock import SpanClock
 
 Answer = Callable[[], Message]
 """The slow part of an answer, which no longer needs the run to hold still."""
 
 
-def _range(run: Run, request: Mapping[str, Any]) -> tuple[float, float]:
+def _range(run: PanelRun, request: Mapping[str, Any]) -> tuple[float, float]:
     start, end = float(request["range"]["start"]), float(request["range"]["end"])
     if not start <= end:
         raise Error("A range must start before it ends.")
     return min(max(0.0, start), run.now), min(max(0.0, end), run.now)
 
 
-def figures(run: Run, request: Mapping[str, Any]) -> Answer:
+def figures(run: PanelRun, request: Mapping[str, Any]) -> Answer:
     """The means and peaks of an entry or a range."""
     working, devices = (
         run.working,
@@ -34,15 +34,12 @@ def figures(run: Run, request: Mapping[str, Any]) -> Answer:
     )
 
     def describe(seconds: float, totals: Totals, *, overlapping: bool = False) -> Message:
-        overall = totals.overall(working)
-        totals.overall(devices)  # makes room for those that have had no sample
-        means, peaks = totals.means, totals.peaks
+        overall, tables = totals.overall(working, seconds), totals.by_device(devices, seconds)
         by_device = {
             number: {
-                name: [_known(table[number, COLUMN[name]]) for table in (means, peaks)]
-                for name in request["metrics"]
+                name: [_known(table[place, COLUMN[name]]) for table in tables] for name in request["metrics"]
             }
-            for number in devices
+            for place, number in enumerate(devices)
         }
         content = {"seconds": seconds, "partial": overlapping, "overall": overall, "devices": by_device}
         return content | {"speed": None if overlapping else speed()}, []
@@ -57,7 +54,7 @@ def figures(run: Run, request: Mapping[str, Any]) -> Answer:
         return partial(describe, seconds, totals.copy())
 
     start, end = _range(run, request)
-    blocks, clock = run.rows_between(start, end), SpanClock(np.array([[start, end]]))
+    blocks, clock = run.rows_between(start, end), SpanClock.between(start, end)
     speed = _speed(run, clock)
 
     def add_up() -> Message:
@@ -78,17 +75,15 @@ def figures(run: Run, request: Mapping[str, Any]) -> Answer:
     return add_up
 
 
-def _speed(run: Run, clock: SpanClock | None) -> Callable[[], dict[str, Any] | None]:
+def _speed(run: PanelRun, clock: SpanClock | None) -> Callable[[], dict[str, Any] | None]:
     """The energy for a unit of work is that of the steady part alone, which has to be added up from its samples."""
-    found = run.work.speed(clock)
-    if clock is None or found is None:
+    if clock is None or (speed := run.work.speed(clock)) is None:
         return lambda: None
-    steady, working = clock.part(found[1].start, found[1].end), run.working
-    blocks = run.rows_between(steady.start, steady.end)
-    return lambda: describe_speed(found, mean_watts(blocks, steady, working))
+    joules = joules_each(run, clock, speed)
+    return lambda: describe_speed(speed, joules())
 
 
-def detail(run: Run, request: Mapping[str, Any]) -> Answer:
+def detail(run: PanelRun, request: Mapping[str, Any]) -> Answer:
     start, end = _range(run, request)
     blocks, devices = run.rows_between(start, end), list(request["devices"])
     width = max(0.001, (end - start) / bucket_budget(len(devices)))

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuwidget.analysis.totals import Totals
+from gpuwidget.analysis.figures.totals import Totals
 from gpuwidget.journal import protocol
 from gpuwidget.metrics import METRICS
-from gpuwidget.recording.excerpt import SpanClock, energy_rates
+from gpuwidget.recording.clock import SpanClock
+from gpuwidget.recording.excerpt import energy_rates
 from gpuwidget.recording.journal_reader import parse_rows
 from gpuwidget.recording.model import Recording
 
@@ -76,15 +77,12 @@ def add_to(totals: Totals, rows: Rows, clock: SpanClock | None = None) -> None:
     totals.add(rows[:, DEVICE].astype(int), rows[:, TIME], rows[:, DT], rows[:, VALUES:], clock)
 
 
-def mean_watts(blocks: Iterable[Rows], clock: SpanClock, devices: list[int]) -> float | None:
-    """The energy that some devices used together inside the spans, per second."""
-    totals, sampled_until = Totals(0), 0.0
+def totals_within(blocks: Iterable[Rows], clock: SpanClock) -> Totals:
+    """The samples inside some spans, added up."""
+    totals = Totals(0)
     for rows in blocks:
         add_to(totals, rows, clock)
-        sampled_until = rows[:, TIME].max(initial=sampled_until)
-    joules = totals.overall(devices)["energy"]
-    # Work is often reported before the sample that covers it.
-    return joules and joules / float(clock(np.array([sampled_until]))[0])
+    return totals
 
 
 def encode(rows: Rows) -> bytes:

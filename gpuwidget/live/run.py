@@ -1,25 +1,29 @@
 """What a panel shows of any run, and how it gets there from a finished recording."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import fields
 
 import numpy as np
 import pandas as pd
 
-from gpuwidget.analysis.totals import Totals
+from gpuwidget.analysis.figures import Figures
+from gpuwidget.analysis.figures.totals import Totals
 from gpuwidget.devices import Device, Note, Process
 from gpuwidget.journal.spans import Span
 from gpuwidget.journal.state import DeviceState, JournalState
 from gpuwidget.live.entries import MOST_BANDS, MOST_ENTRIES, Entries
 from gpuwidget.live.history import History
 from gpuwidget.live.rows import DT, TIME, Rows, add_to, overlapping, rows_from_recording
-from gpuwidget.live.work import Work
+from gpuwidget.live.work import WorkSoFar
 from gpuwidget.recording import schema
-from gpuwidget.recording.excerpt import SpanClock
+from gpuwidget.recording.clock import SpanClock
 from gpuwidget.recording.model import Recording
 
 
-class Run:
+class PanelRun:
+    """All that a panel holds of a run: its devices, its history, its cells and spans, and its work."""
+
     def __init__(self) -> None:
         self.state = JournalState()
         self.numbers: dict[str, int] = {}
@@ -29,7 +33,7 @@ class Run:
         self.now = 0.0
         self.history = History()
         self.entries = Entries()
-        self.work = Work()
+        self.work = WorkSoFar()
 
     @property
     def interval(self) -> float:
@@ -40,18 +44,23 @@ class Run:
         raise NotImplementedError
 
 
-class SavedRun(Run):
-    def __init__(self, recording: Recording) -> None:
+class SavedRun(PanelRun):
+    """A finished recording, in the form that a panel shows."""
+
+    def __init__(self, figures: Figures) -> None:
         super().__init__()
+        recording = figures.recording
         self.recording, self.now = recording, recording.duration
-        self.state.info = recording.info | {"label": recording.label}
+        self.state.info = {**recording.info, "label": recording.label}
         self.state.devices = _device_states(recording)
         self.numbers = {id_: number for number, id_ in enumerate(recording.devices.index)}
         self.working = [self.numbers[id_] for id_ in recording.working_devices.index]
         self._rows = rows_from_recording(recording)
         self._longest_dt = self._rows[:, DT].max(initial=0)
         self.history.add(self._rows)
-        self.work.add_table(recording.work, self.interval)
+        self.work.suspended, self.work.gpu_in_use = figures.timeline.suspended, figures.timeline.gpu_in_use
+        self.work.add_table(recording.work)
+        self.work.draw(math.inf, self.interval, since=0.0)
         self._add_spans(recording.spans)
 
     def rows_between(self, start: float, end: float) -> Iterator[Rows]:

@@ -8,10 +8,10 @@ from typing import Any
 
 from gpuwidget.errors import Error
 from gpuwidget.live import messages, questions
+from gpuwidget.live.feed import Feed, FeedOpener
 from gpuwidget.live.messages import Message
-from gpuwidget.live.run import Run
+from gpuwidget.live.run import PanelRun
 from gpuwidget.live.saving import button_target
-from gpuwidget.live.subject import Source, Subject
 
 Send = Callable[[dict[str, Any], list[bytes]], None]
 
@@ -27,14 +27,14 @@ class Stream:
 
     def __init__(
         self,
-        source: Source,
+        opener: FeedOpener,
         idle_timeout: float,
         notice: Callable[[], str | None] = lambda: None,
     ) -> None:
         """`notice` gives a standing message from whoever owns the sampler."""
         self._notice = notice
-        self._source, self.idle_timeout, self._clock = source, idle_timeout, source.clock
-        self._subject: Subject | None = None
+        self._opener, self.idle_timeout, self._clock = opener, idle_timeout, opener.clock
+        self._feed: Feed | None = None
         self._pages: dict[Send, bool] = {}
         """Each page, and whether it holds all that was sent so far."""
         self._lock = threading.RLock()
@@ -58,7 +58,7 @@ class Stream:
     def run(self) -> None:
         while True:
             # What many nodes send meanwhile goes into one message.
-            devices = len(self._subject.run.numbers) if self._subject else 0
+            devices = len(self._feed.run.numbers) if self._feed else 0
             self._woken.wait(min(0.9, 0.2 + devices / 1000) if self._pages else UNWATCHED_SECONDS)
             self._woken.clear()
             if self._closed:
@@ -79,14 +79,14 @@ class Stream:
                 self._fail(sentence(error))
 
     def _turn(self) -> None:
-        subject = self._source.subject()
-        replaced, self._subject = subject is not self._subject, subject
-        was_running, grown = subject.cell_running, subject.advance()
-        cells = subject.run.entries.cells() if subject.mode != "follow" else []
-        if was_running or subject.cell_running or (cells and cells[-1].start > self._told_until):
+        feed = self._opener.feed()
+        replaced, self._feed = feed is not self._feed, feed
+        was_running, grown = feed.cell_running, feed.advance()
+        cells = feed.run.entries.cells() if feed.mode != "follow" else []
+        if was_running or feed.cell_running or (cells and cells[-1].start > self._told_until):
             self._used_at = self._clock()
-        since, self._told_until = self._told_until, subject.run.now
-        status = self._describe(subject) if self._pages else {}
+        since, self._told_until = self._told_until, feed.run.now
+        status = self._describe(feed) if self._pages else {}
         # Every message counts as activity to a server or a hub, so a panel that nobody uses must fall silent.
         silent = status.get("state") == self._status.get("state") == "resting"
         due = (
@@ -101,13 +101,15 @@ class Stream:
             or (not silent and not all(self._pages.values()))
         ):
             return
-        delta = messages.take_delta(subject.run, since)
+        delta = messages.take_delta(feed.run, since)
         if silent or replaced or delta is None:
             self._pages = dict.fromkeys(self._pages, False)
         if not silent:
-            self._publish(subject.run, delta, status, subject.sample_age)
+            self._publish(feed.run, delta, status, feed.sample_age)
 
-    def _publish(self, run: Run, delta: Message | None, status: dict[str, Any], age: float | None) -> None:
+    def _publish(
+        self, run: PanelRun, delta: Message | None, status: dict[str, Any], age: float | None
+    ) -> None:
         snapshot = None if all(self._pages.values()) else messages.snapshot(run)
         for send, current in list(self._pages.items()):
             content, buffers = (delta if current else snapshot) or ({}, [])
@@ -119,17 +121,17 @@ class Stream:
                 self._pages[send] = True
         self._status, self._sent_at = status, self._clock()
 
-    def _describe(self, subject: Subject) -> dict[str, Any]:
-        status = self._plain_status(subject.run, subject.mode) | subject.status()
+    def _describe(self, feed: Feed) -> dict[str, Any]:
+        status = self._plain_status(feed.run, feed.mode) | feed.status()
         if (
             status["state"] in ("starting", "waiting", "live")
             and self._clock() - self._used_at > self.idle_timeout
         ):
             status["state"] = "resting"
         notices = [*status["notices"], *filter(None, [self._notice()])]
-        return status | {"notices": notices, "cellRunning": subject.cell_running}
+        return status | {"notices": notices, "cellRunning": feed.cell_running}
 
-    def _plain_status(self, run: Run, mode: str) -> dict[str, Any]:
+    def _plain_status(self, run: PanelRun, mode: str) -> dict[str, Any]:
         return {
             "mode": mode,
             "state": "waiting",
@@ -148,19 +150,19 @@ class Stream:
 
     def _fail(self, reason: str) -> None:
         """The pages keep what they have, and get a snapshot once it works again."""
-        empty = Run()
+        empty = PanelRun()
         status = (self._status or self._plain_status(empty, "saved")) | {"notices": [reason]}
         for send, current in list(self._pages.items()):
-            if status != self._status or (self._subject is None and not current):
+            if status != self._status or (self._feed is None and not current):
                 content, buffers = messages.snapshot(empty)
                 update = {
-                    "snapshot": self._subject is None,
+                    "snapshot": self._feed is None,
                     "now": self._told_until,
                     "age": None,
                     "status": status,
                 }
                 send(content | update, buffers)
-        self._pages, self._status = dict.fromkeys(self._pages, self._subject is None), status
+        self._pages, self._status = dict.fromkeys(self._pages, self._feed is None), status
 
     def answer(self, request: Mapping[str, Any], send: Send) -> None:
         """Returns when the reply is sent. Meanwhile the updates go on."""
@@ -178,18 +180,18 @@ class Stream:
 
     def _prepare(self, request: Mapping[str, Any]) -> questions.Answer:
         with self._lock:
-            subject = self._subject or self._source.subject()
+            feed = self._feed or self._opener.feed()
             if request["type"] == "save":
-                return lambda: self._save(subject, Path(request["path"]))
+                return lambda: self._save(feed, Path(request["path"]))
             return {"figures": questions.figures, "detail": questions.detail}[request["type"]](
-                subject.run, request
+                feed.run, request
             )
 
-    def _save(self, subject: Subject, typed: Path) -> Message:
+    def _save(self, feed: Feed, typed: Path) -> Message:
         with self._saving:
             path = button_target(typed)
             aside = " The older recording of that name was moved aside." if path.exists() else ""
-            subject.recording(path.stem).save(path)
+            feed.recording(path.stem).save(path)
         return {"text": f"Saved {path}.{aside}"}, []
 
 

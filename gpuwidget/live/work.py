@@ -1,4 +1,4 @@
-"""The work that a run has counted: the speed of any part of it, and the rows of the speed chart."""
+"""The work that a panel's run has counted so far, and the rows of its speed chart."""
 
 import math
 from collections.abc import Mapping
@@ -7,107 +7,104 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpuwidget.analysis.speed import Steady, accumulated, like_longest_bar, main_first, steady
-from gpuwidget.analysis.totals import Floats
+from gpuwidget.analysis.timeline.work import (
+    Speed,
+    WorkRows,
+    rates_over_time,
+    rows_by_unit,
+    rows_inside,
+    speeds,
+    training_rows,
+    undisturbed,
+)
 from gpuwidget.live.history import History
-from gpuwidget.recording.excerpt import SpanClock
+from gpuwidget.recording import schema
+from gpuwidget.recording.clock import Floats, SpanClock
 
-END, DT, AMOUNT, EXPLICIT, TOTAL = range(5)
 MOST_ROWS = 400_000
 """Of one unit. That is days for one process; beyond it, the older rows are added up in coarser steps."""
 REPORT_DELAY = 1.2
 """Seconds by which one process's report may trail another's."""
 _CURRENT_SECONDS = 30.0
 _RECENT_ROWS = 4096
+_NEVER = SpanClock(np.empty((0, 2)))
 
 
-class _Unit:
-    def __init__(self) -> None:
-        self._chunks = [np.empty((0, 5))]
+class WorkSoFar:
+    """Keeps the rows that the timeline's functions take, so that a panel's speed is that of `Recording.speed`."""
 
-    def add(self, rows: Floats) -> None:
-        self._chunks.append(rows)
-
-    @property
-    def rows(self) -> Floats:
-        if len(self._chunks) > 1:
-            rows = np.concatenate(self._chunks)
-            if len(rows) > MOST_ROWS:
-                rows = np.concatenate([_coarsen(rows[: -MOST_ROWS // 4]), rows[-MOST_ROWS // 4 :]])
-            self._chunks = [rows]
-        return self._chunks[0]
-
-
-def _coarsen(rows: Floats) -> Floats:
-    steps = np.floor(rows[:, END] / rows[:, END].max() * (MOST_ROWS // 8))
-    table = pd.DataFrame(
-        {"start": rows[:, END] - rows[:, DT], "end": rows[:, END], "amount": rows[:, AMOUNT]}
-    )
-    keys = [steps, rows[:, EXPLICIT], np.nan_to_num(rows[:, TOTAL])]
-    sums = table.groupby(keys).agg({"start": "min", "end": "max", "amount": "sum"})
-    explicit, total = (sums.index.get_level_values(level) for level in (1, 2))
-    return np.column_stack([sums["end"], sums["end"] - sums["start"], sums["amount"], explicit, total])
-
-
-class Work:
     def __init__(self) -> None:
         self.history = History(1)
         self.unit: str | None = None
-        """The chart's."""
-        self._units: dict[str, _Unit] = {}
+        """The unit of the chart."""
+        self.suspended = self.gpu_in_use = _NEVER
+        """As in `Timeline`. The run that owns this keeps them up to date."""
+        self._units: dict[str, WorkRows] = {}
+        self._pending: list[Mapping[str, Any]] = []
         self._recent: list[Mapping[str, Any]] = []
         self._newest = self._drawn_until = 0.0
-        self._longest: tuple[float, float, tuple[str, Steady] | None] = math.nan, 0.0, None
+        self._longest: tuple[float, float, Speed | None] = math.nan, 0.0, None
 
     def add(self, row: Mapping[str, Any]) -> None:
-        """A row of `Recording.work`."""
-        values = [row["elapsed"], min(row["dt"], row["elapsed"]), row["amount"], row["source"] != "tqdm"]
-        self._units.setdefault(row["unit"], _Unit()).add(np.array([[*values, row.get("total")]], dtype=float))
+        """Take in a row of `Recording.work`."""
         self._newest = max(self._newest, row["elapsed"])
+        self._pending.append(row)
         self._recent.append(row)
         if len(self._recent) > 2 * _RECENT_ROWS:
             del self._recent[:_RECENT_ROWS]
 
-    def add_table(self, work: pd.DataFrame, interval: float) -> None:
-        """All the work of a finished run."""
-        for unit, rows in work.groupby("unit", sort=False, observed=True):
-            columns = [rows["elapsed"], rows["dt"], rows["amount"], rows["source"] != "tqdm", rows["total"]]
-            self._units.setdefault(str(unit), _Unit()).add(np.column_stack(columns).astype(float))
+    def add_table(self, work: pd.DataFrame) -> None:
+        """Take in many rows of `Recording.work`."""
+        for unit, rows in rows_by_unit(work).items():
+            rows = np.concatenate([self._units.get(unit, rows[:0]), rows])
+            if len(rows) > MOST_ROWS:
+                rows = np.concatenate([_coarsened(rows[: -MOST_ROWS // 4]), rows[-MOST_ROWS // 4 :]])
+            self._units[unit] = rows
             self._newest = max(self._newest, rows["elapsed"].max())
-        self.draw(math.inf, interval, since=0.0)
+
+    @property
+    def _rows(self) -> dict[str, WorkRows]:
+        if self._pending:
+            pending, self._pending = self._pending, []
+            self.add_table(schema.conform(pending, schema.WORK))
+        return self._units
+
+    @property
+    def report_times(self) -> Floats:
+        """When each row was reported."""
+        return np.concatenate([[], *(rows["elapsed"] for rows in self._rows.values())])
 
     def table(self, start: float) -> pd.DataFrame:
         """The latest rows, as `Recording.work` has them."""
         return pd.DataFrame([row for row in self._recent if row["elapsed"] > start])
 
     def draw(self, now: float, interval: float, *, since: float | None = None) -> None:
-        """Extend the chart, in the unit that has mattered most `since` some time, by default of late."""
+        """Extend the chart. Its unit is the one that has mattered most `since` some time, by default of late."""
         until = self._newest - (REPORT_DELAY if now - self._newest < 3 * REPORT_DELAY else 0)
         step = max(1.0, interval)
         if until < self._drawn_until + step:
             return
         since = max(0.0, self._newest - _CURRENT_SECONDS) if since is None else since
-        main = self._main(SpanClock(np.array([[since, self._newest]])))
-        if main is None:
+        if (unit := next(iter(self._training_after(since)), None)) is None:
             return
-        if main[0] != self.unit:
-            self.unit, self.history, self._drawn_until = main[0], History(1), 0.0
+        if unit != self.unit:
+            self.unit, self.history, self._drawn_until = unit, History(1), 0.0
             self.history.rearranged = True
         edges = np.arange(self._drawn_until, until + 1e-9, step)
-        rows = self._units[main[0]].rows
-        rows = _preferred(rows[rows[:, END] > self._drawn_until])
+        rows = self._training_after(min(since, self._drawn_until)).get(unit)
         self._drawn_until = float(edges[-1])
-        if len(rows):
-            starts = rows[:, END] - rows[:, DT]
-            amounts = np.diff(np.interp(edges, *accumulated(starts, rows[:, END], rows[:, AMOUNT])))
-            seconds = np.diff(SpanClock(np.column_stack([starts, rows[:, END]]))(edges))
+        if rows is not None:
             # A sliver of a step would give a wild rate, and where no loop ran there is none.
-            shown = seconds > step / 4
-            ends, rates = edges[1:][shown], amounts[shown] / seconds[shown]
-            self.history.add(np.column_stack([np.zeros(len(ends)), ends, np.full(len(ends), step), rates]))
+            rates = rates_over_time(undisturbed(rows, self.suspended), edges, step / 4)
+            points = np.column_stack([np.zeros(len(rates)), edges[1:], np.full(len(rates), step), rates])
+            self.history.add(points[~np.isnan(rates)])
 
-    def speed(self, clock: SpanClock | None) -> tuple[str, Steady] | None:
-        """The main unit and its steady rate inside some spans, as `Recording.speed` has it, on their clock."""
+    def _training_after(self, start: float) -> dict[str, WorkRows]:
+        later = {unit: rows[rows["elapsed"] > start] for unit, rows in self._rows.items()}
+        return training_rows(later, self.gpu_in_use)
+
+    def speed(self, clock: SpanClock | None) -> Speed | None:
+        """The speed in the main unit inside some spans. Its times are readings of their clock."""
         if clock is None or clock.start >= self._newest:
             return None
         # A cell that has run for hours has many rows, and a speed that a few more do not move.
@@ -115,33 +112,20 @@ class Work:
         growing = clock.end >= self._newest and clock.total > 600
         if growing and start == clock.start and total < clock.total < 1.01 * total:
             return found
-        found = None
-        if main := self._main(clock):
-            rate = steady(*(main[1][:, column] for column in (END, DT, AMOUNT)))
-            found = (main[0], rate) if rate.rate > 0 else None
+        inside = {unit: rows_inside(rows, clock) for unit, rows in self._rows.items()}
+        suspended, in_use = (SpanClock(clock(other.spans)) for other in (self.suspended, self.gpu_in_use))
+        found = next((one for one in speeds(inside, suspended, in_use)[:1] if one.rate > 0), None)
         if growing:
             self._longest = clock.start, clock.total, found
         return found
 
-    def _main(self, clock: SpanClock) -> tuple[str, Floats] | None:
-        inside = {name: _preferred(_inside(unit.rows, clock)) for name, unit in self._units.items()}
-        sizes = {
-            name: (bool(rows[0, EXPLICIT]), rows[:, DT].sum(), rows[:, AMOUNT].sum())
-            for name, rows in inside.items()
-            if len(rows)
-        }
-        return next(((name, inside[name]) for name in main_first(sizes)), None)
 
-
-def _inside(rows: Floats, clock: SpanClock) -> Floats:
-    rows = rows[(rows[:, END] > clock.start) & (rows[:, END] - rows[:, DT] <= clock.end)]
-    shares = clock.share(rows[:, END], rows[:, DT])
-    rows[:, [DT, AMOUNT]] *= shares[:, None]
-    rows[:, END] = clock(rows[:, END])
-    return rows[shares > 0]
-
-
-def _preferred(rows: Floats) -> Floats:
-    """The program's own counts, if there are any, and else a bar's."""
-    explicit = rows[:, EXPLICIT] > 0
-    return rows[explicit if explicit.any() else like_longest_bar(*rows[:, [TOTAL, DT, AMOUNT]].T)]
+def _coarsened(rows: WorkRows) -> WorkRows:
+    """Add up the rows that differ only in their time and amount, within steps of equal length."""
+    table = pd.DataFrame(rows).assign(start=rows["elapsed"] - rows["dt"])
+    sums = {"start": "min", "elapsed": "max", "amount": "sum", "waiting": "sum"}
+    kinds = [name for name in table if name not in (*sums, "dt")]
+    step = np.floor(rows["elapsed"] / rows["elapsed"].max() * (MOST_ROWS // 8) / table["process"].nunique())
+    table = table.assign(step=step).groupby(["step", *kinds], dropna=False).agg(sums).reset_index()
+    table["dt"] = table["elapsed"] - table["start"]
+    return np.asarray(table[list(rows.dtype.names or ())].to_records(index=False), dtype=rows.dtype)

@@ -1,26 +1,23 @@
 """Cuts a recording down to a named span, a cell or a range of time."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from gpuwidget.errors import Error
 from gpuwidget.masking import mask_code
+from gpuwidget.recording.clock import Floats, SpanClock, covers_enough
+from gpuwidget.recording.info import RunInfo
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.suspension import suspensions
 from gpuwidget.units import quantity
 
-Floats = NDArray[np.float64]
-
-INSIDE = 0.9
-"""A sample counts for a span if this much of it lies inside, so a short span never gets its neighbour's figures."""
 UNWINDING_SECONDS = 1.0
 """A span that ended longer than this before the run did is untouched by how the run ended."""
 _ENDING = ("failure", "exit_status", "out_of_memory", "ended")
 _PEAKS = ["allocated_peak", "reserved_peak"]
-_ROUNDING = 1e-9
 _ALLOCATOR_LAG = 0.02
 """An allocator that is read at the edge of a span tells of the moment before."""
 
@@ -43,40 +40,6 @@ def matching_spans(recording: Recording, choice: str | int) -> pd.DataFrame:
         f"it has {', '.join(names[:12])}{', …' if len(names) > 12 else ''}" if names else "it has no spans"
     )
     raise Error(f"The recording {recording.label!r} has no span or cell {choice!r}; {offer}.")
-
-
-class SpanClock:
-    """Maps elapsed time to the time spent inside some spans, counting their overlaps once."""
-
-    def __init__(self, spans: Floats) -> None:
-        """`spans` has a row of start and end for each."""
-        ordered = spans[np.argsort(spans[:, 0])]
-        ends = np.maximum.accumulate(ordered[:, 1])
-        starts = np.maximum(ordered[:, 0], np.concatenate([[-np.inf], ends[:-1]]))
-        spent = np.cumsum(ends - starts)
-        self.total = float(spent[-1])
-        self.start, self.end = float(starts[0]), float(ends[-1])
-        self._edges = np.column_stack([starts, ends]).ravel()
-        self._spent = np.column_stack([np.concatenate([[0], spent[:-1]]), spent]).ravel()
-
-    def __call__(self, elapsed: "pd.Series[float] | Floats") -> Floats:
-        return np.asarray(np.interp(elapsed, self._edges, self._spent))
-
-    def part(self, start: float, end: float) -> "SpanClock":
-        """The same spans, cut down to what lies between two readings of this clock."""
-        spent = self._spent.reshape(-1, 2)
-        cut = self._edges.reshape(-1, 2)[:, :1] + spent.clip(start, end) - spent[:, :1]
-        return SpanClock(cut[(spent[:, 1] >= start) & (spent[:, 0] <= end)])
-
-    def weigh(self, elapsed: Floats, dt: Floats) -> tuple[Floats, NDArray[np.bool_]]:
-        """For each sample, its seconds inside the spans, and whether that is enough for it to count."""
-        overlap = self(elapsed) - self(elapsed - dt)
-        return overlap, (overlap > 0) & (overlap >= INSIDE * dt - _ROUNDING)
-
-    def share(self, elapsed: Floats, dt: Floats) -> Floats:
-        """The fraction of each row that lies inside the spans. An instant is wholly inside or outside."""
-        dt = np.maximum(dt, 1e-6)
-        return (self.weigh(elapsed, dt)[0] / dt).round(6).clip(0, 1)
 
 
 def energy_rates(samples: pd.DataFrame) -> Floats:
@@ -119,11 +82,12 @@ def _cut(recording: Recording, clock: SpanClock, name: str) -> Recording:
     events = recording.events[recording.events["elapsed"].between(clock.start, clock.end)]
     ended_before = clock.end < recording.duration - UNWINDING_SECONDS
     info = {key: fact for key, fact in recording.info.items() if not (ended_before and key in _ENDING)}
-    stops = [stop for stop in clock(suspensions(recording)).tolist() if stop[1] > stop[0]]
+    stops = [stop for stop in clock(suspensions(recording).spans).tolist() if stop[1] > stop[0]]
     return replace(
         recording,
         interrupted=recording.interrupted and not ended_before,
-        info=info | {"excerpt": name, "suspended": stops},
+        running=recording.running and not ended_before,
+        info=cast(RunInfo, info | {"excerpt": name, "suspended": stops}),
         samples=_samples_inside(recording.samples, clock),
         host=_rows_inside(recording.host, clock).reset_index(drop=True),
         spans=spans[spans["end"] > spans["start"]].reset_index(drop=True),
@@ -143,15 +107,14 @@ def _rows_inside(rows: pd.DataFrame, clock: SpanClock) -> pd.DataFrame:
 
 
 def _samples_inside(samples: pd.DataFrame, clock: SpanClock) -> pd.DataFrame:
-    """Energy is a total, so samples that are partly inside add to it in proportion; the last row takes the rest."""
-    overlap, inside = clock.weigh(samples["elapsed"].to_numpy(), samples["dt"].to_numpy())
-    touched = overlap > 0
-    joules = pd.Series((energy_rates(samples) * overlap)[touched])
-    by_device = joules.groupby(samples["device"].cat.codes.to_numpy()[touched])
+    """The running total of energy starts anew. A device has none if its meter was not read for most of the time."""
+    dt, codes = samples["dt"].to_numpy(), samples["device"].cat.codes.to_numpy() + 1
+    overlap, inside = clock.weigh(samples["elapsed"].to_numpy(), dt)
+    joules = energy_rates(samples) * overlap
+    metered = np.bincount(codes, overlap * ~np.isnan(joules)).astype(float)
+    joules[~covers_enough(metered, clock.total, dt[overlap > 0].max(initial=0))[codes]] = np.nan
     kept = _rows_inside(samples, clock).reset_index(drop=True)
-    kept["energy"] = by_device.cumsum().to_numpy()[inside[touched]]
-    last = kept["device"].cat.codes[kept["energy"].notna()].drop_duplicates(keep="last")
-    kept.loc[last.index, "energy"] = by_device.sum().reindex(last).to_numpy()
+    kept["energy"] = pd.Series(joules[inside]).groupby(codes[inside]).cumsum()
     return kept
 
 

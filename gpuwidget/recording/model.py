@@ -11,13 +11,16 @@ import pandas as pd
 from gpuwidget.devices import Device
 from gpuwidget.masking import mask_code, mask_message, shown_command
 from gpuwidget.recording import schema
+from gpuwidget.recording.info import RunInfo
 from gpuwidget.recording.metric_notes import Gaps, complete_notes
 from gpuwidget.recording.working import working_devices
 from gpuwidget.text import valid_text
 from gpuwidget.units import quantity
 
 if TYPE_CHECKING:
-    from gpuwidget.analysis.findings import Finding, Thresholds
+    from gpuwidget.analysis.figures import Figures
+    from gpuwidget.analysis.findings import Finding
+    from gpuwidget.analysis.thresholds import Thresholds
 
 SpanChoice = str | int | None
 """A span's name, a cell's execution count, or None for the whole run."""
@@ -50,11 +53,13 @@ class Recording:
     tags: dict[str, Any] = field(default_factory=dict)
     interrupted: bool = False
     """It has no proper end: the program was killed, the disk filled, or it is still being written."""
+    running: bool = False
+    """It was still being written when it was read. A saved copy is merely `interrupted`."""
     time_estimated: bool = False
     """The log had no timestamps and no hint, so `elapsed` and `duration` rest on an assumed interval."""
     notes: tuple[str, ...] = ()
     """Caveats that a reader of the figures should know."""
-    info: dict[str, Any] = field(default_factory=dict)
+    info: RunInfo = field(default_factory=RunInfo)
     """Facts such as `host`, `user`, `job`, `command` and `exit_status`, where known. docs/format.md lists them."""
     path: Path | None = None
     """The file that it was loaded from, if it was a single one."""
@@ -118,7 +123,7 @@ class Recording:
         return replace(
             self,
             spans=schema.with_changed_text(self.spans, "text", mask_code),
-            info=self.info | {"command": command, "command_masked": True} if command else self.info,
+            info=self.info | RunInfo(command=command, command_masked=True) if command else self.info,
         )
 
     @property
@@ -138,46 +143,116 @@ class Recording:
         return working_devices(self.devices, set(used))
 
     def during(self, span: SpanChoice) -> "Recording":
-        """The part inside a named span or a cell. Spans of one name are joined end to end."""
+        """The part inside a named span or a cell, as a recording of its own. Spans of one name are joined end to end.
+
+        Example:
+            >>> run.during("train").duration
+            41.2
+        """
         from gpuwidget.recording.excerpt import excerpt
 
         return self if span is None else excerpt(self, valid_text(span) if isinstance(span, str) else span)
 
-    def summary(self, span: SpanChoice = None) -> pd.DataFrame:
-        """Per device, `<metric>_mean` (weighted by time, skipping gaps) and `<metric>_max`."""
-        from gpuwidget.analysis.summary import summarise
+    def _figures(self, span: SpanChoice) -> "Figures":
+        from gpuwidget.analysis.figures import Figures
 
-        return summarise(self.during(span))
+        return Figures(self.during(span))
+
+    def summary(self, span: SpanChoice = None) -> pd.DataFrame:
+        """A row for each device, with `<metric>_mean` and `<metric>_max`. Its caveats are in `attrs["notes"]`.
+
+        Means are weighted by time and skip gaps. `energy_max` is the total, in joules.
+
+        Example:
+            >>> run.summary()[["gpu_util_mean", "mem_used_max"]]
+        """
+        figures = self._figures(span)
+        figures.summary.attrs["notes"] = figures.caveats()
+        return figures.summary
 
     def findings(self, span: SpanChoice = None, *, thresholds: "Thresholds | None" = None) -> "list[Finding]":
-        """What holds this run back, most important first."""
+        """What holds this run back. The finding with the largest gain comes first.
+
+        Example:
+            >>> for finding in run.findings():
+            ...     print(finding.headline)
+            GPU 0 waits for data 60 % of the time at train.py:21
+        """
         from gpuwidget.analysis.findings import find
 
-        return find(self.during(span), thresholds)
+        return find(self._figures(span), thresholds)
+
+    def breakdown(self, span: SpanChoice = None) -> pd.DataFrame:
+        """Where the time went: a row for each part, largest first, with `seconds`, `share` and the line `where`.
+
+        The parts are `compute` (the GPU works), `evaluate`, `startup`, `data`, `checkpoint`, `python`, `io`,
+        `gpu_call`, `peers` (waiting for other ranks) and `unknown`. The shares add up to 1. With several ranks,
+        it is their mean.
+
+        Example:
+            >>> run.breakdown().loc["data", ["share", "where"]].tolist()
+            [0.54, 'train.py:21']
+        """
+        from gpuwidget.analysis.figures.tables import breakdown
+
+        return breakdown(self._figures(span).timeline)
+
+    def ranks(self, span: SpanChoice = None) -> pd.DataFrame:
+        """A row for each rank: `node`, `device`, `speed`, its share of each part of `breakdown`, and `where`.
+
+        `where` is the line that the rank's GPU waited for most. A run that is not distributed has only rank 0.
+
+        Example:
+            >>> run.ranks()["peers"].idxmin()  # the rank that the others wait for
+            1
+        """
+        from gpuwidget.analysis.figures.tables import ranks
+
+        return ranks(self._figures(span).timeline)
 
     def forecast(self, span: SpanChoice = None) -> pd.DataFrame:
-        """The expected slowdown, cost and memory fit of this run on each MIG profile of its GPU."""
+        """The expected slowdown, cost and memory fit of this run on each MIG profile of its GPU.
+
+        Example:
+            >>> run.forecast().loc["3g.40gb", ["slowdown", "memory"]].tolist()
+            [1.4, 'fits']
+        """
         from gpuwidget.analysis.forecast import forecast
 
-        return forecast(self.during(span))
+        return forecast(self._figures(span))
 
     def speed(self, unit: str | None = None, span: SpanChoice = None) -> float:
-        """Work per second once it has warmed up, in `unit` or the main one. NaN if the run counted no work."""
-        from gpuwidget.analysis.speed import speed
+        """The training's work per second once it has warmed up, in `unit` or the main one. NaN if none was counted.
 
-        return speed(self.during(span), unit)
+        Steps that ranks take together count once, and their samples add up.
+
+        Example:
+            >>> run.speed("steps"), run.speed("samples")
+            (25.0, 400.0)
+        """
+        return self._figures(span).rate(unit)
 
     def hotspots(self, span: SpanChoice = None) -> pd.DataFrame:
-        """Your lines that took the time, largest first: `where`, the library call `inside`, and `share` (0-1)."""
-        from gpuwidget.analysis.hotspots import hotspots
+        """Your lines that took the time, largest first: `where`, the library call `inside`, and `share` (0-1).
 
-        return hotspots(self.during(span))
+        Example:
+            >>> run.hotspots().iloc[0].tolist()
+            ['train.py:21', 'PIL.Image.open', 0.54]
+        """
+        from gpuwidget.analysis.figures.tables import hotspots
+
+        return hotspots(self._figures(span).timeline)
 
     def timings(self, span: SpanChoice = None) -> pd.DataFrame:
-        """By span name: how often it ran, and the `total`, `mean`, `p50`, `p95` and `p99` of its seconds."""
-        from gpuwidget.analysis.timings import timings
+        """By span name: how often it ran, and the `total`, `mean`, `p50`, `p95` and `p99` of its seconds.
 
-        return timings(self.during(span))
+        Example:
+            >>> run.timings().loc["request", "p99"]
+            0.051
+        """
+        from gpuwidget.analysis.figures.tables import timings
+
+        return timings(self.during(span).spans)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one Parquet file. A file already there is moved aside."""

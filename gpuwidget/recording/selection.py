@@ -33,12 +33,13 @@ def select_devices(recording: Recording, choice: DeviceChoice) -> Recording:
     elsewhere = pd.MultiIndex.from_frame(allocator[["node", "ordinal"]]).isin(
         list(zip(dropped["node"], dropped["ordinal"], strict=True))
     )
+    info = recording.info.copy()
+    if entries != ["all"]:
+        info.pop("unseen_gpus", None)
     return replace(
         recording,
         devices=kept,
-        info={
-            key: fact for key, fact in recording.info.items() if key != "unseen_gpus" or entries == ["all"]
-        },
+        info=info,
         samples=samples.assign(device=samples["device"].cat.set_categories(list(kept.index))),
         metrics=of_kept(recording.metrics),
         processes=of_kept(recording.processes),

@@ -1,9 +1,15 @@
-"""When a recorded program was stopped, as by `scontrol suspend` or Ctrl-Z."""
+"""When a recorded program was stopped, as by `scontrol suspend` or Ctrl-Z.
+
+The supervisor notes the stops that it sees. When it was stopped with the program, they show as time with no
+samples, no work and no trouble to explain that.
+"""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
+
+from gpuwidget.recording.clock import Floats, SpanClock
+from gpuwidget.recording.info import RunInfo
 
 if TYPE_CHECKING:
     from gpuwidget.recording.model import Recording
@@ -14,23 +20,29 @@ _TROUBLE_LAG = 10.0
 """Trouble with a sampler may be reported this many seconds before or after the gap that it caused."""
 
 
-def suspensions(recording: "Recording") -> NDArray[np.float64]:
-    """A row of start and end for each stop. They may overlap.
+def suspensions(recording: "Recording") -> SpanClock:
+    """The time in which the program stood still."""
+    samples, info = recording.samples, recording.info
+    # An excerpt has gaps of its own making, and another tool's log has them for many reasons.
+    telling = info.get("origin") == "gpuwidget" and "excerpt" not in info
+    rows = samples if telling else samples.iloc[:0]
+    return find_suspensions(
+        info,
+        SpanClock.covering(rows["elapsed"].to_numpy(), rows["dt"].to_numpy()),
+        recording.events["elapsed"].to_numpy(),
+        recording.work["elapsed"].to_numpy(),
+    )
 
-    The supervisor notes the stops that it sees. When it was stopped with the program, they show as time
-    with no samples, no work and no trouble to explain that.
-    """
-    noted = np.array(recording.info.get("suspended") or [], dtype=float).reshape(-1, 2)
-    # An excerpt has gaps of its own making, and a log for many reasons.
-    if recording.info.get("origin") != "gpuwidget" or "excerpt" in recording.info:
-        return noted
-    ends = recording.samples["elapsed"].to_numpy()
-    starts = ends - recording.samples["dt"].to_numpy()
-    covered_until = np.maximum.accumulate(ends)[:-1]
-    resumed_at = np.minimum.accumulate(starts[::-1])[::-1][1:]
-    wide = resumed_at - covered_until > max(_SHORTEST_GAP, recording.info.get("interval") or 0)
-    gaps = np.column_stack([covered_until[wide], resumed_at[wide]])
-    for table, margin in ((recording.events, _TROUBLE_LAG), (recording.work, -_SHORTEST_GAP / 2)):
-        times = np.sort(table["elapsed"].to_numpy())
-        gaps = gaps[times.searchsorted(gaps[:, 0] - margin) >= times.searchsorted(gaps[:, 1] + margin)]
-    return np.concatenate([noted, gaps])
+
+def find_suspensions(
+    info: RunInfo, sampled: SpanClock, trouble_times: Floats, work_times: Floats
+) -> SpanClock:
+    """The noted stops, and the long gaps in `sampled` in which neither trouble nor work was reported."""
+    gaps = sampled.gaps(sampled.start, sampled.end)
+    gaps = gaps[gaps[:, 1] - gaps[:, 0] > max(_SHORTEST_GAP, info.get("interval") or 0)]
+    for reports, margin in ((trouble_times, _TROUBLE_LAG), (work_times, -_SHORTEST_GAP / 2)):
+        if len(gaps):
+            times = np.sort(reports)
+            gaps = gaps[times.searchsorted(gaps[:, 0] - margin) >= times.searchsorted(gaps[:, 1] + margin)]
+    noted = np.array(info.get("suspended") or [], dtype=float).reshape(-1, 2)
+    return SpanClock(np.concatenate([noted, gaps]))

@@ -5,7 +5,7 @@ from itertools import cycle
 from typing import NamedTuple
 
 from gpuwidget.analysis.compare import ComparedRuns
-from gpuwidget.analysis.traces import Trace, trace
+from gpuwidget.analysis.figures.traces import Trace, trace
 from gpuwidget.recording.model import Recording
 from gpuwidget.report import svg
 from gpuwidget.report.document import COLOURS, Block, ChartGrid, Legend, LegendEntry, Picture

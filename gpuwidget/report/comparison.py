@@ -10,9 +10,9 @@ import pandas as pd
 
 from gpuwidget.analysis.compare import ComparedRuns
 from gpuwidget.analysis.compare.groups import short_hardware
-from gpuwidget.analysis.findings import find, why_unjudged
+from gpuwidget.analysis.description import nodes, program, started
+from gpuwidget.analysis.findings import find, merge_alike, why_unjudged
 from gpuwidget.analysis.naming import fraction, listed, quoted
-from gpuwidget.analysis.run_facts import nodes, program, started, trouble
 from gpuwidget.report.charts import COMPARED_METRICS, charted, over_time
 from gpuwidget.report.document import (
     Block,
@@ -31,7 +31,6 @@ from gpuwidget.report.document import (
 )
 from gpuwidget.report.html import as_page
 from gpuwidget.report.provenance import moment, what_all_ran
-from gpuwidget.report.summary import gist, merge_alike
 from gpuwidget.report.text import as_text
 from gpuwidget.report.trade_off import trade_off
 from gpuwidget.report.trade_off_drawing import trade_off_blocks
@@ -247,8 +246,8 @@ def _activity(comparison: ComparedRuns) -> Table:
     def energy(row: Row) -> str:
         if row["slices"]:
             return f"{DASH} (shared board)"
-        if comparison.basis == "speed" and row["work"] > 0:
-            return f"{quantity(row['energy'] / row['work'], 'J/unit')} each"
+        if comparison.basis == "speed":
+            return f"{quantity(row['energy_each'], 'J/unit')} each" if row["energy_each"] > 0 else DASH
         return quantity(row["energy"], "J")
 
     columns: list[Column] = [
@@ -277,9 +276,9 @@ def _findings(comparison: ComparedRuns) -> list[str]:
     healthy = []
     for label, runs in comparison.runs.items():
         repeats: Counter[object] = Counter()
-        for run in runs:
-            found: dict[object, str] = {gist(one): one.message for one in merge_alike(find(run))}
-            if not found and (reason := why_unjudged(run)):
+        for figures in map(comparison.figures.__getitem__, runs):
+            found: dict[object, str] = {one.gist: one.message for one in merge_alike(find(figures))}
+            if not found and (reason := why_unjudged(figures)):
                 found = {"unjudged": reason}
             repeats.update(found.keys())
             words = found | words
@@ -308,7 +307,7 @@ def _origins(comparison: ComparedRuns) -> Table:
         ("User", fact("user")),
         ("Job", fact("job")),
         ("Tags", lambda row: ", ".join(f"{key}={value}" for key, value in row["run"].tags.items())),
-        ("Ending", lambda row: trouble(row["run"]) or ""),
+        ("Ending", lambda row: comparison.figures[row["run"]].outcome.trouble or ""),
         ("Program", lambda row: program(row["run"]) or DASH),
     ]
     return _table(rows, columns, [title for title, _ in columns if title != "Duration"])

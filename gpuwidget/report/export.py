@@ -8,14 +8,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from gpuwidget.analysis.ending import ending
+from gpuwidget.analysis.figures import Figures
+from gpuwidget.analysis.figures.tables import breakdown, hotspots, ranks, timings
 from gpuwidget.analysis.findings import find, why_unjudged
 from gpuwidget.analysis.forecast import forecast, recommend
-from gpuwidget.analysis.hotspots import hotspots
-from gpuwidget.analysis.memory import memory_needed
-from gpuwidget.analysis.speed import joules_per_unit, speeds
+from gpuwidget.analysis.post_mortem import post_mortem
 from gpuwidget.analysis.thresholds import Thresholds
-from gpuwidget.analysis.timings import timings
 from gpuwidget.errors import Error
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.schema import records
@@ -31,8 +29,10 @@ _CHUNK_ROWS = 50_000
 def summary_json(recording: Recording, thresholds: Thresholds | None = None) -> dict[str, Any]:
     """What the summary shows, as data for JSON."""
     facts = ("label", "duration", "simulated", "interrupted", "time_estimated", "tags", "info")
+    figures = Figures(recording)
+    findings = find(figures, thresholds)
     try:
-        table = forecast(recording)
+        table = forecast(figures, findings)
         outlook = {
             "profiles": records(table.reset_index()),
             "recommendation": recommend(table),
@@ -40,21 +40,26 @@ def summary_json(recording: Recording, thresholds: Thresholds | None = None) -> 
         }
     except Error as error:
         outlook = {"profiles": [], "recommendation": None, "extrapolated": None, "notes": [str(error)]}
-    work = [one._asdict() | {"joules_each": joules_per_unit(recording, one)} for one in speeds(recording)]
-    needed = pd.Series({device: one.needed for device, one in memory_needed(recording).items()}, dtype=float)
+    work = [
+        {name: value for name, value in one._asdict().items() if name not in ("rows", "clock")}
+        | {"joules_each": figures.joules_per_unit(one)}
+        for one in figures.timeline.speeds
+    ]
+    needed = pd.Series({device: one.needed for device, one in figures.memory.items()}, dtype=float)
     return {
         **{name: getattr(recording, name) for name in facts},
-        "ending": ending(recording),
-        "notes": notes(recording),
-        "devices": records(
-            recording.devices.join(recording.summary()).assign(mem_needed=needed).reset_index()
-        ),
+        "state": figures.outcome.state,
+        "ending": post_mortem(recording),
+        "notes": notes(figures),
+        "devices": records(recording.devices.join(figures.summary).assign(mem_needed=needed).reset_index()),
         "work": records(pd.DataFrame(work)),
-        "timings": records(timings(recording).reset_index()),
-        "hotspots": records(hotspots(recording)),
+        "timings": records(timings(recording.spans).reset_index()),
+        "hotspots": records(hotspots(figures.timeline)),
+        "breakdown": records(breakdown(figures.timeline).reset_index()),
+        "ranks": records(ranks(figures.timeline).reset_index()),
         "spans": records(recording.spans),
-        "findings": [vars(one) | {"message": one.message} for one in find(recording, thresholds)],
-        "unjudged": why_unjudged(recording, thresholds),
+        "findings": [vars(one) | {"message": one.message} for one in findings],
+        "unjudged": why_unjudged(figures, thresholds),
         "forecast": outlook,
     }
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from gpuwidget.analysis.naming import hardware, listed
-from gpuwidget.analysis.run_facts import nodes, program, started
+from gpuwidget.analysis.description import hardware, nodes, program, started
+from gpuwidget.analysis.naming import listed
 from gpuwidget.recording.model import Recording
 from gpuwidget.report.document import Code, Text, shortened
 from gpuwidget.units import DASH, quantity

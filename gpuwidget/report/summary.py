@@ -1,21 +1,20 @@
 """The summary of one run: the whole report, and the few lines that follow a recording."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 import pandas as pd
 
-from gpuwidget.analysis import speed
-from gpuwidget.analysis.ending import ending
-from gpuwidget.analysis.findings import Finding, find, why_unjudged
+from gpuwidget.analysis.figures import Figures
+from gpuwidget.analysis.figures.memory import JAX_GRAB
+from gpuwidget.analysis.figures.tables import breakdown, hotspots, ranks, timings
+from gpuwidget.analysis.findings import Finding, find, merge_alike, why_unjudged
 from gpuwidget.analysis.forecast import forecast, recommend, recommendation
-from gpuwidget.analysis.hotspots import hotspots
-from gpuwidget.analysis.memory import JAX_GRAB, memory_needed
 from gpuwidget.analysis.naming import device_names, fraction, listed
-from gpuwidget.analysis.summary import caveats, figures, key_figures
+from gpuwidget.analysis.post_mortem import post_mortem
 from gpuwidget.analysis.thresholds import Thresholds
-from gpuwidget.analysis.timings import timings
+from gpuwidget.analysis.timeline.parts import PARTS
+from gpuwidget.analysis.timeline.work import Speed
 from gpuwidget.errors import Error
 from gpuwidget.metrics import METRICS
 from gpuwidget.offers import current_site
@@ -24,14 +23,19 @@ from gpuwidget.recording.model import Recording
 from gpuwidget.report.charts import SUMMARY_METRICS, over_time
 from gpuwidget.report.document import (
     Block,
+    Column,
     Document,
     FindingBlock,
     Paragraph,
     Section,
+    Share,
+    Shares,
     Strong,
     Table,
     item_list,
     paragraphs,
+    percentage,
+    table_of,
     with_commands,
 )
 from gpuwidget.report.html import as_page
@@ -79,65 +83,52 @@ def summary_page(recording: Recording, extra: Sequence[Section] = ()) -> str:
 
 
 def summary_document(recording: Recording, thresholds: Thresholds | None = None) -> Document:
-    """The whole summary. A run that ended badly opens with that."""
-    findings = merge_alike(find(recording, thresholds))
-    unjudged = None if findings else why_unjudged(recording, thresholds)
-    how_it_ended = ending(recording)
-
-    nothing = unjudged or ("None in how it used the GPU until then." if how_it_ended else "None.")
+    """The whole summary: the verdict, where the time went, and then the figures. A bad ending comes first."""
+    figures = Figures(recording)
+    findings, last_words = find(figures, thresholds), post_mortem(recording)
     simulated = [Paragraph("Simulated data, not a real GPU.", "warning")] if recording.simulated else []
+    merged = merge_alike(findings)
     sections = [
         Section("", simulated),
-        Section("How it ended", _first_in_bold(how_it_ended)),
-        Section("Devices", _devices(recording)),
-        Section("Findings", [_finding(one) for one in findings] or [Paragraph(nothing)]),
-        Section("Work", _work(recording)),
+        Section("How it ended", _first_in_bold(last_words)),
+        Section("Verdict", [_finding(merged[0]) if merged else _all_clear(figures, thresholds)], "verdict"),
+        Section("Where the time went", _breakdown(figures)),
+        Section("Ranks", _ranks(figures)),
+        Section("Further findings", [_finding(one) for one in merged[1:]]),
+        Section("Work", _work(figures)),
+        Section("Devices", _devices(figures)),
         Section("Spans", _spans(recording)),
-        Section("Where Python spent its time", _hotspots(recording)),
-        Section("Forecast for MIG slices", _forecast(recording)),
+        Section("Where Python spent its time", _hotspots(figures)),
+        Section("Forecast for MIG slices", _forecast(figures, findings)),
         Section("What ran", paragraphs(what_ran(recording))),
-        Section("Notes", item_list(notes(recording, ended=False))),
+        Section("Notes", item_list(notes(figures, ended=not last_words))),
     ]
     return Document(heading(recording), sections)
 
 
 def brief_document(recording: Recording, thresholds: Thresholds | None = None) -> Document:
-    """How the run ended, its key figures, its first two findings and the advice on slices."""
-    main_speed = [one for one in speed.speeds(recording)[:1] if one.rate > 0]
-    findings = merge_alike(find(recording, thresholds))
-    lines = [
-        *ending(recording),
-        ", ".join([*(per_second(one.rate, one.unit) for one in main_speed), *_key_figures(recording)]),
+    """How the run ended, its first two findings, where the time went, its key figures and the advice on slices."""
+    figures = Figures(recording)
+    findings, last_words = find(figures, thresholds), post_mortem(recording)
+    main_speed = [one for one in figures.timeline.speeds[:1] if one.rate > 0]
+    closing = [
+        ", ".join([*(per_second(one.rate, one.unit) for one in main_speed), *_key_figures(figures)]),
         *_same_steps_notes(main_speed),
-        *(finding.message for finding in findings[:2]),
-        *(recommendation(recording) or "").splitlines(),
-        *notes(recording, ended=False),
+        *(recommendation(figures, findings) or "").splitlines(),
+        *notes(figures, ended=not last_words),
     ]
-    return Document("", [Section(heading(recording), paragraphs(filter(None, lines)))])
+    blocks = [
+        *paragraphs(last_words),
+        *map(_finding, merge_alike(findings)[:2]),
+        *_breakdown(figures),
+        *paragraphs(filter(None, closing)),
+    ]
+    return Document("", [Section(heading(recording), blocks)])
 
 
-def gist(finding: Finding) -> tuple[str, str | None, str | None]:
-    """What two findings must share to say the same thing: their code, their cause and the line they blame."""
-    return finding.code, finding.cause, finding.where
-
-
-def merge_alike(findings: Sequence[Finding]) -> list[Finding]:
-    """Of the findings that say the same thing, keep the first, and let it name the devices of the others."""
-    alike = defaultdict(list)
-    for finding in findings:
-        alike[gist(finding)].append(finding)
-    merged = []
-    for first, *rest in alike.values():
-        if others := [finding.place for finding in rest if finding.place != first.place]:
-            also = f"Likewise {listed(others)}: {len(rest) + 1} devices in all."
-            first = replace(first, evidence=f"{first.evidence} {also}")
-        merged.append(first)
-    return merged
-
-
-def notes(recording: Recording, *, ended: bool = True) -> list[str]:
+def notes(figures: Figures, *, ended: bool = True) -> list[str]:
     """The caveats of a summary. `ended=False` leaves out how the run ended."""
-    said = caveats(recording, ended=ended)
+    recording, said = figures.recording, figures.caveats(ended=ended)
     if recording.time_estimated and not recording.notes:
         said.append("The log has no timestamps, so its times are estimated.")
     return said + ([] if len(recording.samples) else ["It holds no samples."])
@@ -148,27 +139,67 @@ def _first_in_bold(sentences: Sequence[str]) -> list[Block]:
 
 
 def _finding(finding: Finding) -> FindingBlock:
+    source = f"{finding.where}  {finding.text}" if finding.where and finding.text else None
     return FindingBlock(
-        f"{finding.code}: {finding.headline}.", finding.evidence, advice=with_commands(finding.advice)
+        f"{finding.code}: {finding.headline}.", finding.evidence, source, with_commands(finding.advice)
     )
 
 
-def _key_figures(recording: Recording) -> list[str]:
-    if recording.working_devices.empty:
+def _all_clear(figures: Figures, thresholds: Thresholds | None) -> Paragraph:
+    until = " until then" if figures.outcome.trouble else ""
+    return Paragraph(why_unjudged(figures, thresholds) or f"Nothing held the GPU back{until}.")
+
+
+def _breakdown(figures: Figures) -> list[Block]:
+    """Without stacks or counted work, it would only repeat how busy the GPU was."""
+    if figures.recording.stacks.empty and figures.recording.work.empty:
         return []
-    found = key_figures(recording)
+    shares = [
+        Share(str(part), row["share"], "  ".join(filter(None, [quantity(row["seconds"], "s"), row["where"]])))
+        for part, row in breakdown(figures.timeline).iterrows()
+        if row["share"] >= 0.005
+    ]
+    return [Shares(shares)] if shares else []
+
+
+def _ranks(figures: Figures) -> list[Block]:
+    """Among many ranks, those that wait least for their peers are the ones that the others wait for."""
+    table = ranks(figures.timeline)
+    if len(table) < 2:
+        return []
+    names = device_names([device.facts for device in figures.timeline.devices])
+    unit = figures.main_speed.unit if figures.main_speed else ""
+    columns: list[Column] = [
+        ("Rank", lambda row: str(row["rank"])),
+        ("Device", lambda row: names.get(row["device"], row["node"] or DASH)),
+        (f"{unit}/s", lambda row: quantity(row["speed"], "count")),
+        *(_share_column(part) for part in PARTS if table[part].max() >= 0.02),
+        ("Waits at", lambda row: row["where"] or ""),
+    ]
+    shown = table.nsmallest(_MOST_ROWS, "peers").sort_index().reset_index().to_dict("records")
+    more = [f"These are the {len(shown)} of {len(table)} ranks that wait least for the others."]
+    return [replace(table_of(shown, columns, ("Device", "Waits at")), notes=more * (len(shown) < len(table)))]
+
+
+def _share_column(part: str) -> Column:
+    return part, lambda row: percentage(row[part])
+
+
+def _key_figures(figures: Figures) -> list[str]:
+    if not figures.timeline.devices:
+        return []
     return [
-        f"{label} {quantity(found[name], unit)}"
+        f"{label} {quantity(figures.overall[name], unit)}"
         for name, (label, unit) in _KEY_FIGURES.items()
-        if found[name] is not None or name in ("busy", "peak_memory")
+        if figures.overall[name] is not None or name in ("busy", "peak_memory")
     ]
 
 
-def _devices(recording: Recording) -> list[Block]:
+def _devices(figures: Figures) -> list[Block]:
+    recording, memory = figures.recording, figures.memory
     if recording.devices.empty:
         return []
-    devices, working, table = recording.devices, recording.working_devices, figures(recording)
-    memory = memory_needed(recording)
+    devices, working, table = recording.devices, recording.working_devices, figures.by_device
     needs = {device: one.needed for device, one in memory.items() if one.framework}
     table = table.assign(mem_needed_max=pd.Series(needs, dtype=float))
     shown = [name for name in _COLUMNS if name in _ALWAYS_SHOWN or table[name].notna().any()]
@@ -194,7 +225,7 @@ def _devices(recording: Recording) -> list[Block]:
         place = f" on {listed(called[device] for device in grabbed)}" * (len(working) > 1)
         lines.append(
             f"The peak{place} looks like JAX's default grab of {100 * JAX_GRAB:.0f} % of the device, so the program "
-            "may need far less. To measure that, import gpuwidget in it, or set XLA_PYTHON_CLIENT_PREALLOCATE=false."
+            "may need far less. To measure that, record it with gpuwidget, or set XLA_PYTHON_CLIENT_PREALLOCATE=false."
         )
     if working["name"].str.contains(_MEMORY_LINGERS, na=False).any():
         lines.append(
@@ -232,15 +263,15 @@ def _condensed(table: pd.DataFrame, working: pd.DataFrame) -> tuple[pd.DataFrame
     return table, lines
 
 
-def _work(recording: Recording) -> list[Block]:
-    found = speed.speeds(recording)[: _MOST_ROWS // 2]
+def _work(figures: Figures) -> list[Block]:
+    found = figures.timeline.speeds[: _MOST_ROWS // 2]
     if not found:
         return []
     columns = {
         "Amount": [quantity(one.amount, "count") for one in found],
         "Speed": [per_second(one.rate, one.unit) for one in found],
         "Waiting": [quantity(round(100 * one.waiting, 1), "%") for one in found],
-        "Energy each": [quantity(speed.joules_per_unit(recording, one), "J/unit") for one in found],
+        "Energy each": [quantity(figures.joules_per_unit(one), "J/unit") for one in found],
     }
     columns = {title: cells for title, cells in columns.items() if title == "Speed" or set(cells) != {DASH}}
     names = [one.unit + (" (tqdm)" if one.source == "tqdm" else "") for one in found]
@@ -253,7 +284,7 @@ def _work(recording: Recording) -> list[Block]:
     return [Table([["", *columns], *zip(names, *columns.values(), strict=True)], lines)]
 
 
-def _same_steps_notes(found: Sequence[speed.Speed]) -> list[str]:
+def _same_steps_notes(found: Sequence[Speed]) -> list[str]:
     """A warning for each unit that several processes seem to have counted together."""
     return [
         f"{one.processes} processes each counted about the same number of {one.unit}, and these add up. If they "
@@ -263,8 +294,8 @@ def _same_steps_notes(found: Sequence[speed.Speed]) -> list[str]:
     ]
 
 
-def _hotspots(recording: Recording) -> list[Block]:
-    table = hotspots(recording)
+def _hotspots(figures: Figures) -> list[Block]:
+    table = hotspots(figures.timeline)
     table = table[table["share"] >= 0.01].head(_MOST_HOTSPOTS)
     if not (table["where"].notna() | table["inside"].notna()).any():
         return []
@@ -279,7 +310,7 @@ def _spans(recording: Recording) -> list[Block]:
     spans = recording.spans
     if spans.empty:
         return []
-    lengths = timings(recording)
+    lengths = timings(spans)
     longest = lengths.nlargest(_MOST_ROWS // 2, "total").index
     shown = lengths[lengths.index.isin(longest)]
     percentiles = {"Median": "p50", "p95": "p95", "p99": "p99"} if shown["count"].max() > 1 else {}
@@ -300,16 +331,16 @@ def _latency(seconds: float) -> str:
     return quantity(1000 * seconds, "ms") if seconds < 1 else quantity(seconds, "s")
 
 
-def _forecast(recording: Recording) -> list[Block]:
+def _forecast(figures: Figures, findings: Sequence[Finding]) -> list[Block]:
     try:
-        table = forecast(recording)
+        table = forecast(figures, findings)
     except Error as error:
-        whole_nvidia = recording.working_devices[["kind", "vendor"]].to_numpy().tolist() == [
+        whole_nvidia = figures.recording.working_devices[["kind", "vendor"]].to_numpy().tolist() == [
             ["gpu", "nvidia"]
         ]
         return paragraphs([str(error)] if whole_nvidia else [])
     advice = recommend(table).splitlines()
-    if table.attrs["failed"] or table.attrs["out_of_memory"]:
+    if any(table.attrs[fault] for fault in ("failed", "out_of_memory", "growing", "mend_first")):
         return paragraphs(advice)
     rows = [
         [
@@ -324,7 +355,7 @@ def _forecast(recording: Recording) -> list[Block]:
     ]
     if not rows:
         return paragraphs(advice)
-    method = [note for note in table.attrs["notes"][:-1] if note not in caveats(recording)]
+    method = [note for note in table.attrs["notes"][:-1] if note not in figures.caveats()]
     header = ["", "Share", "Time", "Range", "Cost", "Memory"]
     if (rates := table["rate"][table["offered"]]).notna().any():
         header.append("An hour")

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuwidget.analysis.figures.traces import Trace, trace
 from gpuwidget.analysis.naming import listed
-from gpuwidget.analysis.speed import work_by_unit
-from gpuwidget.analysis.traces import Trace, trace
-from gpuwidget.analysis.tracks import Floats
+from gpuwidget.analysis.timeline import Timeline
 from gpuwidget.metrics import METRICS
+from gpuwidget.recording.clock import Floats
 from gpuwidget.recording.model import Recording
 from gpuwidget.report.document import COLOURS
 from gpuwidget.report.provenance import heading
@@ -64,7 +64,7 @@ def axis(metric: str, recordings: Sequence[Recording], traces: Sequence[Trace]) 
 
 
 def _speed_axis(recordings: Sequence[Recording], top: float) -> Axis:
-    units = listed(f"{unit}/s" for run in recordings for unit in list(work_by_unit(run))[:1])
+    units = listed(f"{speed.unit}/s" for run in recordings for speed in Timeline(run).speeds[:1])
     scale, divisor = ("million ", 1e6) if top >= 1e7 else ("thousand ", 1e3) if top >= 1e4 else ("", 1)
     return Axis(f"Speed, {scale}{units}", _round_up(top / divisor), divisor)
 

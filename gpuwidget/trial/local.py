@@ -13,19 +13,19 @@ from gpuwidget.errors import tell
 from gpuwidget.recording import files
 from gpuwidget.system.processes import StopSignals, adopt_orphans, own_descendants, reap, stop_descendants
 from gpuwidget.trial.candidates import Look, Seen, place
-from gpuwidget.trial.outcomes import Outcome, outcome
 from gpuwidget.trial.output import tell_protection
 from gpuwidget.trial.plan import Method, Run
 from gpuwidget.trial.protection.store import remove_abandoned
+from gpuwidget.trial.status import RunStatus, status_of
 
 SETTLING_SECONDS = 5.0
 """A device's activity is a mean over the last moments, so for a while it still shows our own previous run."""
 
 
-def run_here(method: Method, runs: Sequence[Run], look: Look, signals: StopSignals) -> list[Outcome]:
+def run_here(method: Method, runs: Sequence[Run], look: Look, signals: StopSignals) -> list[RunStatus]:
     """How each run went, up to the one in which a signal came."""
     adopt_orphans()
-    outcomes: list[Outcome] = []
+    outcomes: list[RunStatus] = []
     too_small, previous = set(), None
     for number, run in enumerate(runs, 1):
         candidate = run.candidate
@@ -37,12 +37,12 @@ def run_here(method: Method, runs: Sequence[Run], look: Look, signals: StopSigna
             break
         if now is None or (now.occupant and not candidate.named):
             obstacle = f"now in use by {now.occupant}" if now else "gone"
-            outcomes.append(Outcome("missing", f"was not run: {place(candidate.device)} is {obstacle}."))
+            outcomes.append(RunStatus("missing", f"was not run: {place(candidate.device)} is {obstacle}."))
         else:
             tell(f"{run.title} is running ({number} of {len(runs)}); its output goes to {run.log.name}.")
             _run_one(method, run._replace(candidate=replace(candidate, shared_with=now.occupant)), signals)
             tell_protection(run.log)
-            outcomes.append(outcome(run.recording))
+            outcomes.append(status_of(run.recording))
         tell(f"{run.title} {outcomes[-1].words}")
         previous = candidate
         if outcomes[-1].code == "too_small":

@@ -3,7 +3,9 @@
 import math
 from typing import NamedTuple
 
-from gpuwidget.analysis.speed import speeds, work_by_unit
+import pandas as pd
+
+from gpuwidget.analysis.figures import Figures
 from gpuwidget.recording.model import Recording
 
 MARGIN = 1.25
@@ -26,14 +28,14 @@ def project(recording: Recording, total: float | None = None) -> Projection | No
     """
     if total is None and not recording.info.get("stopped_early"):
         return Projection(recording.duration)
-    work = next(iter(speeds(recording)), None)
+    work = Figures(recording).main_speed
     if work is None or not work.rate > 0:
         return None
-    rows = work_by_unit(recording)[work.unit]
+    rows = pd.DataFrame(work.rows)
     if total is None:
         # Each rank has a length of its own, and so has each loop; the one that ran longest is the training.
-        seconds = rows.groupby(["node", "pid", "total"], dropna=False)["dt"].sum().sort_values(kind="stable")
-        main = seconds.reset_index().drop_duplicates(["node", "pid"], keep="last").drop(columns="dt")
+        seconds = rows.groupby(["process", "total"], dropna=False)["dt"].sum().sort_values(kind="stable")
+        main = seconds.reset_index().drop_duplicates("process", keep="last").drop(columns="dt")
         total = float(main["total"].sum(skipna=False))
         rows = rows.merge(main)
     done = float(rows["amount"].sum())

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from gpuwidget.analysis.compare import ComparedRuns, compare_runs
-from gpuwidget.analysis.naming import model_name, quoted
-from gpuwidget.analysis.run_facts import trouble
+from gpuwidget.analysis.description import model_name, working_facts
+from gpuwidget.analysis.naming import quoted
+from gpuwidget.analysis.outcome import outcome
 from gpuwidget.analysis.runs.search import recordings_in
-from gpuwidget.analysis.tracks import working_facts
 from gpuwidget.errors import Error
 from gpuwidget.loading import load
 from gpuwidget.offers import Offer, Site
@@ -82,7 +82,7 @@ def _of_one(run: Recording, site: Site, total: float | None) -> Results:
 
 
 def _rankable(run: Recording) -> bool:
-    return not trouble(run) and not run.info.get("unranked")
+    return not outcome(run).trouble and not run.info.get("unranked")
 
 
 def _with_lines(text: str, closing: Sequence[Section]) -> str:

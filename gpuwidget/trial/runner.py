@@ -88,13 +88,13 @@ def _watch(
         if signals.received or not recorder.running:
             return {"interrupted": True}
         if child.returncode is not None:
-            return _ending(child.returncode, recorder.path) | steadiness(recorder.recording).facts
+            return _ending(child.returncode, recorder.path)
         if (now := time.monotonic()) >= min(next_look, deadline):
             found = steadiness(recorder.recording)
             missing = method.seconds - found.seconds
             if missing <= 0 or now >= deadline:
                 reason = why_unranked(found, method.seconds, method.limit)
-                return {"stopped_early": True, **found.facts, **({"unranked": reason} if reason else {})}
+                return {"stopped_early": True, **({"unranked": reason} if reason else {})}
             next_look = now + min(max(missing, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
 

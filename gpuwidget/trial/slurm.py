@@ -13,10 +13,10 @@ from gpuwidget.errors import Error, tell
 from gpuwidget.sampling.children import CHANNELS
 from gpuwidget.system.processes import StopSignals
 from gpuwidget.system.slurm import ask, describes_own_job
-from gpuwidget.trial.outcomes import Outcome, outcome
 from gpuwidget.trial.output import tell_protection
 from gpuwidget.trial.plan import Run
 from gpuwidget.trial.sbatch import Job
+from gpuwidget.trial.status import RunStatus, status_of
 
 JOB_LIST = "jobs.txt"
 ANSWER_SECONDS = 60.0
@@ -70,7 +70,7 @@ class Jobs:
     """The jobs of one trial, which share a name."""
 
     def __init__(self, name: str, signals: StopSignals) -> None:
-        self.outcomes: list[Outcome] = []
+        self.outcomes: list[RunStatus] = []
         self.waiting: dict[_Id, Run] = {}
         """Those that were submitted and have not ended."""
         self._mine = [f"--user={os.getuid()}", f"--name={name}"]
@@ -90,7 +90,7 @@ class Jobs:
                 if not (found := re.search(r"^(\d+)(?:;(\S+))?$", answer, re.MULTILINE)):
                     raise Error(f"sbatch gave no job id, but {answer.strip()[:200]!r}")
             except Error as error:
-                self._report(run, Outcome("missing", f"was not submitted: {error}."))
+                self._report(run, RunStatus("missing", f"was not submitted: {error}."))
                 continue
             job = _Id(found[1], found[2] or "")
             self.waiting[job] = run
@@ -142,7 +142,7 @@ class Jobs:
             }
             for job in [job for job, run in self.waiting.items() if run.recording in sealed]:
                 run = self.waiting.pop(job)
-                self._report(run, outcome(run.recording))
+                self._report(run, status_of(run.recording))
 
     def _poll(self) -> None:
         try:
@@ -162,8 +162,8 @@ class Jobs:
                 continue
             if not state or state in _ENDED:
                 del self.waiting[job]
-                code, said = outcome(run.recording, cancelled=state == "CANCELLED")
-                self._report(run, Outcome(code, f"(job {job.number}: {words or 'gone'}) {said}"))
+                code, said = status_of(run.recording, cancelled=state == "CANCELLED")
+                self._report(run, RunStatus(code, f"(job {job.number}: {words or 'gone'}) {said}"))
             elif self._states.get(job) != (now := words + f" ({reason})" * (reason != "None")):
                 self._states[job] = now
                 tell(f"{run.title} (job {job.number}) is {now}.")
@@ -178,7 +178,7 @@ class Jobs:
                 listed[_Id(number, cluster)] = state, reason
         return listed
 
-    def _report(self, run: Run, found: Outcome) -> None:
+    def _report(self, run: Run, found: RunStatus) -> None:
         self.outcomes.append(found)
         tell_protection(run.log)
         tell(f"{run.title} {found.words}")

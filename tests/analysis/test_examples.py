@@ -1,5 +1,6 @@
 """The example notebooks, executed in a real kernel."""
 
+import re
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -37,6 +38,6 @@ def test_whole_or_slice(tmp_path):
 def test_data_loader_stall(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     printed, (hotspots, kept, _) = execute("data_loader_stall.ipynb", tmp_path)
-    assert "for data at [2]:6" in printed
+    assert re.search(r"waits for data \d+ % of the time at \[2\]:6", printed)
     assert "[2]:6" in hotspots["text/plain"].splitlines()[1]
     assert "Choose “after”" in kept["text/html"]

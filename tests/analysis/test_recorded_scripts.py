@@ -59,7 +59,7 @@ with gw.span("load"):
     os.kill(os.getpid(), 9)
 """
     )
-    assert status == 137
+    assert status == -9
     assert said.index("killed by SIGKILL") < said.index("It was in the span “load”") < said.index("busy")
     assert "still running" not in said
 

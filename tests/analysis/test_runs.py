@@ -227,7 +227,7 @@ def test_the_quick_list_reads_no_samples_and_looks_one_level_down(tmp_path, monk
         "duration": 10,
         "modified": 1000,
         "state": "failed",
-        "reason": "ended with ValueError",
+        "reason": "ValueError",
     }
     assert read == ["processes"] * 2
     assert list_folder(tmp_path / "lost") == []

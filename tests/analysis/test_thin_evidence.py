@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gpuwidget as gw
+from gpuwidget.analysis.figures import Figures
 from gpuwidget.analysis.forecast import recommendation
 from gpuwidget.report.summary import summary_text
 from gpuwidget.units import GIB
@@ -14,7 +15,7 @@ from tests.analysis.runs import HEALTHY, gpu, one, run
 LIGHT = {"gpu_util": 39, "mem_util": 1, "power": 67, "mem_used": GIB}
 FAILED = {"info": {"failure": "MemoryError"}}
 cut_short = pytest.mark.parametrize(
-    ("ending", "said"), [(FAILED, "ended with MemoryError"), ({"interrupted": True}, "was interrupted")]
+    ("ending", "said"), [(FAILED, "failed with MemoryError"), ({"interrupted": True}, "was interrupted")]
 )
 
 
@@ -66,4 +67,4 @@ def test_no_findings_is_told_apart_from_too_few_samples():
 )
 def test_a_doubtful_forecast_is_never_given_without_its_caveat(recording, doubt):
     assert doubt in " ".join(recording.forecast().attrs["notes"])
-    assert recommendation(recording) is None
+    assert recommendation(Figures(recording)) is None

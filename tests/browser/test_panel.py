@@ -286,7 +286,7 @@ def test_no_driver_a_followed_job_and_hosts(open_notebook, driver, monkeypatch):
             expect(panel.locator(".gw-state")).to_have_text("following")
             gpu.set(sm_active=90)
             expect(notebook.gauge("SM active")).to_have_text("90")
-        expect(panel.locator(".gw-state")).to_contain_text("recorded")
+        expect(panel.locator(".gw-state")).to_contain_text("finished")
 
         notebook.run(2)
         nodes = panel.locator(".gw-node")

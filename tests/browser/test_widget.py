@@ -43,7 +43,7 @@ def test_inline_it_is_compact_with_no_twin_and_closes_to_its_picture(open_notebo
     assert notebook.outputs(3)[0]["text"] == "True\n"
     assert notebook.server.samplers() == []
     notebook.run(4)
-    expect(notebook.panel.locator(".gw-state")).to_contain_text("recorded")
+    expect(notebook.panel.locator(".gw-state")).to_contain_text("finished")
     assert notebook.errors == []
 
 

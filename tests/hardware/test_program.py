@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import gpuwidget as gw
-from gpuwidget.analysis.summary import figures
+from gpuwidget.analysis.figures import Figures
 from tests.hardware.machine import DCGM, MARKS, MIB, needs_activity, needs_torch
 
 pytestmark = MARKS
@@ -29,7 +29,7 @@ def run(tmp_path):
 
 
 def own_figures(recording, span=None):
-    return figures(recording.during(span)).loc[recording.working_devices.index[0]]
+    return Figures(recording.during(span)).by_device.loc[recording.working_devices.index[0]]
 
 
 def test_cuda_0_is_the_device_that_pytorch_uses(run, seen):

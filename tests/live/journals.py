@@ -6,8 +6,8 @@ from collections import defaultdict
 import numpy as np
 
 from gpuwidget.journal import protocol
+from gpuwidget.live.feed import FeedOpener
 from gpuwidget.live.stream import Stream
-from gpuwidget.live.subject import Source
 from gpuwidget.metrics import METRICS
 from gpuwidget.text import to_json
 from gpuwidget.units import GIB
@@ -68,7 +68,7 @@ class Journal:
 
     def page(self, mode="local", idle_timeout=1e9):
         target = self.path.with_suffix("") if mode == "follow" else self.path
-        return Page(Stream(Source(mode, target, clock=lambda: self.now), idle_timeout))
+        return Page(Stream(FeedOpener(mode, target, clock=lambda: self.now), idle_timeout))
 
 
 class Page:

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import gpuwidget as gw
-from gpuwidget.analysis.summary import key_figures
+from gpuwidget.analysis.figures import Figures
 from gpuwidget.devices import SHARED_MEMORY
 from gpuwidget.jupyter import picture
+from gpuwidget.live.feed import FeedOpener
 from gpuwidget.live.history import merge
 from gpuwidget.live.rows import COLUMN, DT, NO_ROWS, TIME
 from gpuwidget.live.stream import Stream
-from gpuwidget.live.subject import Source
 from gpuwidget.metrics import METRICS
 from gpuwidget.recording.excerpt import excerpt_between
 from gpuwidget.report.summary import summary_page
@@ -53,7 +53,7 @@ def random_run(journal, random):
 
 
 def assert_same_overall(overall, part):
-    for name, expected in key_figures(part).items():
+    for name, expected in Figures(part).overall.items():
         rounding = 0.5 if name == "energy" else 0  # a recording keeps energy in sixteenths of a joule
         assert overall[name] == (expected and pytest.approx(expected, rel=1e-5, abs=rounding)), name
 
@@ -73,7 +73,7 @@ def test_the_table_a_selection_the_picture_the_report_and_summary_agree(journal,
     random = np.random.default_rng(seed)
     written, live = random_run(journal, random)
     recording = gw.load(written.path)
-    for page in (live, written.page("follow"), Page(Stream(Source("saved", recording), 600))):
+    for page in (live, written.page("follow"), Page(Stream(FeedOpener("saved", recording), 600))):
         assert {entry["name"] for entry in page.entries.values()} == set(recording.spans["name"])
         for entry in page.entries.values():
             part = recording.during(entry["name"])
@@ -138,7 +138,7 @@ def test_a_busy_integrated_gpu_has_the_recordings_mean(journal):
     written.event("processes", device=written.devices[1].id, list=[[7, "python", GIB, True]])
     written.run(5, [IDLE, {"gpu_util": 90}])
     busy = written.page().figures(0, 5)["overall"]["busy"]
-    assert busy == key_figures(gw.load(written.path))["busy"] > 0
+    assert busy == Figures(gw.load(written.path)).overall["busy"] > 0
 
 
 def test_a_cells_speed_and_energy_for_a_unit_are_the_recordings(journal):

@@ -7,8 +7,8 @@ import pytest
 
 import gpuwidget as gw
 from gpuwidget.live import messages
+from gpuwidget.live.feed import FeedOpener
 from gpuwidget.live.stream import Stream
-from gpuwidget.live.subject import Source
 from gpuwidget.units import GIB
 from tests.helpers import wait_for
 from tests.live.journals import BUSY, IDLE, Page
@@ -70,7 +70,7 @@ def _failing_once(function):
 
 
 def test_a_missing_file_is_said_once_and_shown_when_it_comes(journal, tmp_path):
-    page = Page(Stream(Source("follow", tmp_path / "run.parquet"), 600))
+    page = Page(Stream(FeedOpener("follow", tmp_path / "run.parquet"), 600))
     page.stream.turn()
     assert (page.messages, "no longer exists" in page.status["notices"][0]) == (1, True)
     journal().run(2, BUSY, page)
@@ -99,7 +99,7 @@ def test_a_followed_job_becomes_its_sealed_file(journal, path):
     gw.load(written.path).save(path)
     written.path.unlink()
     page.stream.turn()
-    assert (page.status["state"], len(page.rows())) == ("recorded", 3)
+    assert (page.status["state"], len(page.rows())) == ("finished", 3)
 
 
 def test_a_dead_kernels_panel_names_the_cell_and_memory_and_can_be_saved(journal, tmp_path):
@@ -111,7 +111,7 @@ def test_a_dead_kernels_panel_names_the_cell_and_memory_and_can_be_saved(journal
     written.end(interrupted=True)
     page.stream.turn()
     said = " ".join(page.status["ending"])
-    assert (page.status["state"], page.status["cellRunning"]) == ("interrupted", False)
+    assert (page.status["state"], page.status["cellRunning"]) == ("failed", False)
     assert "cell [7] (big())" in said
     assert "79.0 GiB of 79.6 GiB" in said
     page.ask("save", path=str(tmp_path / "night"))
@@ -156,7 +156,7 @@ def test_save_completes_the_name_and_keeps_an_older_recording(journal, tmp_path)
 def test_a_page_that_comes_does_not_wait_out_the_pace_of_an_unwatched_stream(journal, monkeypatch):
     monkeypatch.setattr("gpuwidget.live.stream.UNWATCHED_SECONDS", 1000)
     written = journal()
-    stream = Stream(Source("local", written.path), 1e9)
+    stream = Stream(FeedOpener("local", written.path), 1e9)
     thread = threading.Thread(target=stream.run, daemon=True)
     thread.start()
     page = Page(stream)

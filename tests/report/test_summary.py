@@ -11,8 +11,8 @@ from tests.analysis.runs import HEALTHY, cluster, counted, gpu, one, run, stacke
 
 def test_the_summary_has_figures_findings_and_the_forecast():
     text = " ".join(summary_text(one(gpu_util=41, mem_util=4, mem_used=2 * GIB, power=94)).split())
-    assert text.startswith("run: 120 s on A100 40GB Devices Busy Peak memory Power GPU 0 41 % 2.0 GiB 94 W")
-    assert "low-utilization: GPU 0 is underused" in text
+    assert text.startswith("run: 120 s on A100 40GB Verdict low-utilization: GPU 0 is underused")
+    assert "Devices Busy Peak memory Power GPU 0 41 % 2.0 GiB 94 W" in text
     assert "six training workloads" in text
     assert "Fits 1g.5gb" in text
 
@@ -46,8 +46,8 @@ def test_any_recording_has_a_summary_and_unknown_is_not_zero(recording, said, br
 def test_a_thousand_devices_fit_on_a_screen_with_the_worst_nodes_first():
     recording = cluster(128, lambda node, _: 0 if node >= 100 else 70, seconds=10)
     lines = summary_text(recording).splitlines()
-    assert len(lines) < 30
-    assert lines[4].split()[0] == "n100"
+    assert len(lines) < 32
+    assert lines[lines.index("Devices") + 2].split()[0] == "n100"
     assert "224 devices in all" in " ".join(summary_text(recording, brief=True).split())
 
 

@@ -58,7 +58,7 @@ def test_a_later_watch_continues_the_history_with_its_own_options(server, start_
     wait_for(lambda: len(server.samplers()) == 2)  # a supervisor and its sampler
 
     server.request(f"{kernel.route}/{opened['id']}", "PATCH", {"sampling": False})
-    page.until(lambda: page.status["state"] == "ended")
+    page.until(lambda: page.status["state"] == "finished")
     wait_for(lambda: not server.samplers())
 
 
@@ -90,7 +90,7 @@ def test_a_killed_kernel_leaves_its_last_moments(server, start_kernel, driver, s
     page = kernel.page()
     page.until(lambda: page.status["cellRunning"] and len(page.rows()) > 2)
     os.kill(pid, signal.SIGKILL)
-    page.until(lambda: page.status["state"] == "interrupted")
+    page.until(lambda: page.status["state"] == "failed")
     said = " ".join(page.status["ending"])
     for words in ("kernel died", "big = ", "70.0 GiB of 79", "Host memory"):
         assert words in said
@@ -111,7 +111,7 @@ def test_the_cell_that_killed_its_kernel_is_not_running_in_the_next_panel(server
     kernel.client.execute("__import__('time').sleep(200)")
     page.until(lambda: page.status["cellRunning"])
     os.kill(pid, signal.SIGKILL)
-    page.until(lambda: page.status["state"] == "interrupted")
+    page.until(lambda: page.status["state"] == "failed")
     wait_for(lambda: server.request(kernel.route, "POST")[0] == 200)
     page = kernel.page()
     page.until(lambda: page.status["state"] == "live")
@@ -141,7 +141,7 @@ def test_a_kernel_that_is_stopped_on_purpose_has_not_died(server, start_kernel, 
         )
     )
     page.until(lambda: page.status["state"] != "live")
-    assert page.status["state"] == "ended"
+    assert page.status["state"] == "finished"
     assert "died" not in " ".join(page.status["ending"])
     assert [panel["sampling"] for panel in kernel.panels()] == [False]
     assert len(kernel.page().rows())
@@ -180,7 +180,7 @@ def test_the_settings_and_culling_with_a_panel_open(servers, start_kernel, drive
     kernel.run("secret_plan = 1")
     kernel.run("import gpuwidget as gw; gw.watch(); secret_plan")
     page.until(lambda: page.entry("cell 2")["end"] and page.status["state"] == "live")
-    page.until(lambda: page.status["state"] == "ended")
+    page.until(lambda: page.status["state"] == "finished")
     wait_for(lambda: not server.api("kernels"))
     active = server.api("status")["last_activity"]
     kernel.panels(), kernel.page().figures(0, 1)

@@ -12,8 +12,8 @@ from gpuwidget.offers import Offer, Site
 from gpuwidget.trial import local
 from gpuwidget.trial.announcement import announcement
 from gpuwidget.trial.candidates import Seen, from_devices, from_offers, parse_names, usable
-from gpuwidget.trial.outcomes import Outcome
 from gpuwidget.trial.plan import Method, plan_runs
+from gpuwidget.trial.status import RunStatus
 from gpuwidget.units import GIB, MIB
 
 A100, H100 = "NVIDIA A100-SXM4-40GB", "NVIDIA H100 80GB HBM3"
@@ -165,7 +165,9 @@ def course(monkeypatch):
         monkeypatch.setattr(local.time, "sleep", lambda _: None)
         monkeypatch.setattr(local, "_run_one", lambda _, run, __: started.append(run.recording.stem))
         monkeypatch.setattr(
-            local, "outcome", lambda path: Outcome("too_small" if path.stem in too_small else "measured", "")
+            local,
+            "outcome",
+            lambda path: RunStatus("too_small" if path.stem in too_small else "measured", ""),
         )
         runs = plan_runs(from_devices(NODE, Site(), [])[0], 2, Path())
         local.run_here(METHOD, runs, lambda: look(started), SimpleNamespace(received=[]))

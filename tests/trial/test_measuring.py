@@ -1,7 +1,6 @@
 """When a run has done enough, what its full run would take, and why it failed."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -37,9 +36,8 @@ def test_a_bar_that_prepares_data_neither_ends_the_run_nor_counts_towards_its_sp
     both = stopped(preparing + training, busy=np.repeat([0, 90], [99, 21]))
     found = steadiness(both)
     assert found.seconds == pytest.approx(19)
-    marked = replace(both, info=both.info | found.facts)
-    assert marked.speed() == pytest.approx(10)
-    assert project(marked).seconds == pytest.approx(100 + 900)
+    assert both.speed() == pytest.approx(10)
+    assert project(both).seconds == pytest.approx(100 + 900)
 
 
 def test_validation_lengthens_the_full_run_but_is_not_its_speed():
@@ -47,9 +45,8 @@ def test_validation_lengthens_the_full_run_but_is_not_its_speed():
     for epoch in range(4):
         work += bar([10] * 15, 150 + epoch, start=20 * epoch) + bar([40] * 5, 200, start=20 * epoch + 15)
     recording = stopped(work)
-    marked = replace(recording, info=recording.info | steadiness(recording).facts)
-    assert marked.speed() == pytest.approx(10)
-    assert project(marked, total=15_000).seconds == pytest.approx(100 * 20, rel=0.07)
+    assert recording.speed() == pytest.approx(10)
+    assert project(recording, total=15_000).seconds == pytest.approx(100 * 20, rel=0.07)
 
 
 def test_light_use_and_the_programs_own_count_are_work():

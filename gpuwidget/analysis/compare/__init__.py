@@ -13,6 +13,7 @@ from gpuwidget.analysis.compare.inputs import gather
 from gpuwidget.analysis.compare.prices import Prices, prices
 from gpuwidget.analysis.compare.table import choices, comparison_table, counted, latencies
 from gpuwidget.analysis.compare.verdict import Lead, lead
+from gpuwidget.analysis.figures import Figures
 from gpuwidget.analysis.forecast import forecast_from_runs
 from gpuwidget.analysis.plain_frame import PlainFrame
 from gpuwidget.analysis.runs.search import natural
@@ -26,6 +27,8 @@ class ComparedRuns:
 
     runs: dict[str, list[Recording]]
     """The repeats of each label, cut to the span. Those that are ranked come first."""
+    figures: Mapping[Recording, Figures]
+    """Those of each recording in `runs`."""
     table: pd.DataFrame
     """A row for each label."""
     timings: pd.DataFrame
@@ -97,7 +100,10 @@ class ComparedRuns:
         The columns are those of `Recording.forecast`, and `measured`. `attrs["recommendation"]` has the advice.
         """
         times = {str(label): time for label, time in self.table["slowdown"].items()}
-        ranked = {label: runs[: self.table["runs"][label]] for label, runs in self.runs.items()}
+        ranked = {
+            label: [self.figures[run] for run in runs[: self.table["runs"][label]]]
+            for label, runs in self.runs.items()
+        }
         return forecast_from_runs(ranked, times)
 
 
@@ -113,20 +119,23 @@ def compare_runs(
     inputs = gather(runs, span)
     ordered = inputs.ordered and not whole_first
     groups = group(inputs.recordings, by, ordered=ordered)
-    basis = choose_basis([run for repeats in groups.values() for run in repeats], work)
+    figures = {run: Figures(run) for repeats in groups.values() for run in repeats}
+    basis = choose_basis(figures, work)
     for repeats in groups.values():
         repeats.sort(key=lambda run: bool(basis.exclusion(run)))
     priced = prices(groups, rates)
     table = comparison_table(groups, basis, priced, ordered=ordered)
     groups = {label: groups[label] for label in table.index}
     ranked = table[table["slowdown"].notna()]
+    ranked_runs = {label: counted(groups[label], basis) for label in ranked.index}
     unlike = list(unlike_repeats(groups))
     unread = inputs.unreadable
     warnings = (
         *cautions.exclusions(groups, table, basis),
         *basis.warnings,
         *(text for matters, text in unlike if matters),
-        *cautions.warnings({label: counted(groups[label], basis) for label in ranked.index}, ranked, priced),
+        *cautions.waits_to_mend(ranked_runs, ranked, basis),
+        *cautions.warnings(ranked_runs, ranked, priced, basis),
         *([f"{len(unread)} of the files could not be read, and the notes say why."] if unread else []),
         *cautions.simulation(groups),
     )
@@ -138,6 +147,7 @@ def compare_runs(
     )
     return ComparedRuns(
         runs=groups,
+        figures=figures,
         table=table,
         timings=latencies(groups, basis),
         lead=lead(table, basis, priced, mixed=any(matters for matters, _ in unlike)),

@@ -2,19 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuwidget.analysis.compare.groups import REPEAT_TAGS, tag_value
+from gpuwidget.analysis.figures import Figures
 from gpuwidget.analysis.naming import listed, quoted
-from gpuwidget.analysis.run_facts import trouble
-from gpuwidget.analysis.speed import STEP_UNITS, speeds, steady
+from gpuwidget.analysis.timeline.work import STEP_UNITS, steady
 from gpuwidget.errors import Error
 from gpuwidget.recording.model import Recording
-from gpuwidget.recording.suspension import suspensions
 from gpuwidget.units import quantity
 
 REPEATED = 5
@@ -26,13 +25,14 @@ _TIME_LIMITED = (
 )
 
 
-class Work(NamedTuple):
+class Count(NamedTuple):
     """One run's count of the unit; NaN if it has none."""
 
     amount: float = math.nan
     rate: float = math.nan
     from_bar: bool = False
     same_steps: bool = False
+    joules_each: float = math.nan
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,15 @@ class Basis:
     by_speed: bool
     unit: str | None
     """The unit or span that is counted. There may be one although duration decides."""
-    work: dict[Recording, Work]
+    figures: Mapping[Recording, Figures]
+    work: dict[Recording, Count]
     warnings: tuple[str, ...]
     undecided: str | None = None
     """Why no run can be chosen on this basis, if so."""
 
     def exclusion(self, run: Recording) -> str | None:
         """Why the run cannot be ranked, as words to follow its name."""
-        if cut_short := trouble(run):
+        if cut_short := self.figures[run].outcome.trouble:
             return cut_short
         if reason := run.info.get("unranked"):
             return f"is not ranked: {str(reason).rstrip('.')}"
@@ -60,16 +61,16 @@ class Basis:
         return None
 
 
-def choose_basis(recordings: Sequence[Recording], work: str | None) -> Basis:
+def choose_basis(figures: Mapping[Recording, Figures], work: str | None) -> Basis:
     """Speed if `work` asks for it, or if the runs themselves counted different amounts of one unit."""
-    counted = {run: _counts(run, work) for run in recordings}
-    whole = [run for run in recordings if not trouble(run) and not run.info.get("unranked")]
+    counted = {run: _counts(figures[run], work) for run in figures}
+    whole = [run for run in figures if not figures[run].outcome.trouble and not run.info.get("unranked")]
     if work is not None:
         _check(work, counted)
     # Of the units that most runs have, the main one. `Counter` keeps the order among equals.
     units = Counter(unit for run in whole for unit in counted[run])
     unit = work or next((name for name, _ in units.most_common(1)), None)
-    found = {run: counted[run].get(unit or "", Work()) for run in recordings}
+    found = {run: counted[run].get(unit or "", Count()) for run in figures}
     known = [found[run] for run in whole if found[run].amount > 0]
     amounts = [one.amount for one in known]
     unequal = bool(amounts) and max(amounts) > _SAME_AMOUNT * min(amounts)
@@ -80,7 +81,7 @@ def choose_basis(recordings: Sequence[Recording], work: str | None) -> Basis:
         undecided = None
         if work is None and _unlike_steps(unit, whole) and not (stopped or _last_alike(whole)):
             undecided = _contradiction(unit, {run: found[run] for run in whole})
-        return Basis(True, unit, found, tuple(_doubts_about_steps(unit, whole, known)), undecided)
+        return Basis(True, unit, figures, found, tuple(_doubts_about_steps(unit, whole, known)), undecided)
     silent = quoted(run.label for run in whole if not found[run].amount > 0)
     bars = any(one.from_bar for one in known)
     if unequal:
@@ -92,15 +93,22 @@ def choose_basis(recordings: Sequence[Recording], work: str | None) -> Basis:
     else:
         doubt = None if known and not silent else next(_unequal_spans(whole), None)
     if doubt:
-        return Basis(False, unit, found, (doubt,), _TIME_LIMITED if _last_alike(whole) else None)
+        return Basis(False, unit, figures, found, (doubt,), _TIME_LIMITED if _last_alike(whole) else None)
     if known and silent and not bars:
-        return Basis(False, unit, found, (f"The {unit} do not decide, because {silent} counted none.",))
-    return Basis(False, unit, found, ())
+        return Basis(
+            False, unit, figures, found, (f"The {unit} do not decide, because {silent} counted none.",)
+        )
+    return Basis(False, unit, figures, found, ())
 
 
-def _counts(run: Recording, work: str | None) -> dict[str, Work]:
+def _counts(figures: Figures, work: str | None) -> dict[str, Count]:
+    """By unit, and by the span's name if `work` names a span."""
+    run, timeline = figures.recording, figures.timeline
     found = {
-        one.unit: Work(one.amount, one.rate, one.source == "tqdm", one.same_steps) for one in speeds(run)
+        one.unit: Count(
+            one.amount, one.rate, one.source == "tqdm", one.same_steps, figures.joules_per_unit(one)
+        )
+        for one in timeline.speeds
     }
     if isinstance(work, str) and work not in found:
         spans = run.spans[(run.spans["name"] == work) & run.spans["error"].isna()]
@@ -108,11 +116,11 @@ def _counts(run: Recording, work: str | None) -> dict[str, Work]:
             # Each span is one unit, done since the one before ended; so the pauses between them count.
             ends = np.sort(spans["end"].to_numpy())
             lengths = np.diff(ends, prepend=spans["start"].min())
-            found[work] = Work(len(ends), steady(ends, lengths, np.ones(len(ends)), suspensions(run)).rate)
+            found[work] = Count(len(ends), steady(ends, lengths, np.ones(len(ends)), timeline.suspended).rate)
     return found
 
 
-def _check(work: str, counted: dict[Recording, dict[str, Work]]) -> None:
+def _check(work: str, counted: dict[Recording, dict[str, Count]]) -> None:
     if not isinstance(work, str) or not any(work in units for units in counted.values()):
         names = listed(
             repr(name) for run, units in counted.items() for name in (*units, *run.spans["name"].unique())
@@ -135,7 +143,7 @@ def _unlike_steps(unit: str | None, runs: Sequence[Recording]) -> list[str]:
     return sorted(tag for tag in tags if len({tag_value(run, tag) for run in runs}) > 1)
 
 
-def _contradiction(unit: str | None, work: dict[Recording, Work]) -> str | None:
+def _contradiction(unit: str | None, work: dict[Recording, Count]) -> str | None:
     """A small batch makes more steps in a second, and yet takes longer over an epoch."""
     quickest, shortest = max(work, key=lambda run: work[run].rate), min(work, key=lambda run: run.duration)
     if quickest.label == shortest.label or _last_alike([quickest, shortest]):
@@ -146,7 +154,7 @@ def _contradiction(unit: str | None, work: dict[Recording, Work]) -> str | None:
     )
 
 
-def _doubts_about_steps(unit: str | None, runs: Sequence[Recording], work: Sequence[Work]) -> Iterator[str]:
+def _doubts_about_steps(unit: str | None, runs: Sequence[Recording], work: Sequence[Count]) -> Iterator[str]:
     if unlike := _unlike_steps(unit, runs):
         yield f"If {listed(unlike)} changes the size of a step, the speeds do not compare: count samples instead."
     if any(one.same_steps for one in work):

@@ -3,14 +3,16 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
+import numpy as np
 import pandas as pd
 
 from gpuwidget.analysis.compare.basis import Basis
 from gpuwidget.analysis.compare.groups import Groups
 from gpuwidget.analysis.compare.prices import Prices
-from gpuwidget.analysis.naming import listed, model_name, quoted
-from gpuwidget.analysis.summary import WHOLE, coverage
-from gpuwidget.analysis.tracks import working_facts
+from gpuwidget.analysis.description import model_name, working_facts
+from gpuwidget.analysis.findings import find, to_mend_first
+from gpuwidget.analysis.findings.waits import WAITS_FOR
+from gpuwidget.analysis.naming import listed, quoted
 from gpuwidget.recording.model import Recording
 
 _BRIEF_SECONDS = 0.5
@@ -43,7 +45,7 @@ def _labels(groups: Groups, applies: Callable[[Recording], bool]) -> str:
     return quoted(label for label, runs in groups.items() if any(map(applies, runs)))
 
 
-def warnings(groups: Groups, table: pd.DataFrame, prices: Prices) -> Iterator[str]:
+def warnings(groups: Groups, table: pd.DataFrame, prices: Prices, basis: Basis) -> Iterator[str]:
     """`groups` and `table` hold only what is ranked."""
     if prices.unoffered and (labels := _few(table.index[~table["offered"]])):
         yield f"This site does not offer the hardware of {labels}."
@@ -55,9 +57,8 @@ def warnings(groups: Groups, table: pd.DataFrame, prices: Prices) -> Iterator[st
         yield f"Some devices of {labels} were idle, and count towards the cost all the same."
     if labels := _labels(groups, lambda run: bool(run.info.get("shared"))):
         yield f"Something else was at work on the device of {labels}, and may have slowed it."
-    bars = [
-        bar["total"] or 0 for runs in groups.values() for run in runs if (bar := run.info.get("main_bar"))
-    ]
+    speeds = [basis.figures[run].main_speed for runs in groups.values() for run in runs if basis.by_speed]
+    bars = [np.median(np.nan_to_num(one.rows["total"])) for one in speeds if one and one.source == "tqdm"]
     if bars and max(bars) > _SAME_BAR * min(bars):
         yield "The runs' progress bars differ in length, so their speeds may not compare: use gw.track."
     if labels := _labels(groups, lambda run: run.time_estimated):
@@ -68,10 +69,24 @@ def warnings(groups: Groups, table: pd.DataFrame, prices: Prices) -> Iterator[st
         yield f"The time in which {labels} stood suspended is not counted."
     if labels := _labels(groups, lambda run: bool(run.info.get("unseen_gpus"))):
         yield f"Some GPUs of {labels} could not be sampled. The cost counts them; the partial energy is left out."
-    if labels := _labels(groups, lambda run: coverage(run) < WHOLE):
+    if labels := _labels(groups, lambda run: basis.figures[run].partly_measured):
         yield f"A device of {labels} went unmeasured for part of the run."
     if labels := quoted(table.index[table["busy"].isna() & table["sm_active"].isna()]):
         yield f"Activity was not measured for {labels}, which does not mean idle."
+
+
+def waits_to_mend(groups: Groups, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
+    """A program that starves the largest GPU makes any smaller device look as good."""
+    if table["hardware"].nunique() < 2 or table["gpu_share"].isna().all():
+        return
+    label = str(table["gpu_share"].idxmax())
+    if wait := to_mend_first(find(basis.figures[groups[label][0]])):
+        line = f" at {wait.where}" if wait.where else ""
+        gain = f", and would go {wait.gain:.1f} times as fast without that" if wait.gain else ""
+        yield (
+            f"On {quoted([label])} the program waits for {WAITS_FOR[str(wait.cause)]}{line}{gain}. "
+            "Mend that first and compare again, since it makes smaller devices look better than they are."
+        )
 
 
 def simulation(groups: Groups) -> Iterator[str]:

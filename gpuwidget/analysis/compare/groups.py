@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gpuwidget.analysis.naming import hardware, listed, quoted
+from gpuwidget.analysis.description import hardware
+from gpuwidget.analysis.naming import listed, quoted
 from gpuwidget.analysis.runs.search import natural
 from gpuwidget.errors import Error
 from gpuwidget.recording.model import Recording

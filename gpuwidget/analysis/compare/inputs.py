@@ -9,8 +9,8 @@ from typing import Any
 import pandas as pd
 
 from gpuwidget.analysis.naming import listed
-from gpuwidget.analysis.run_facts import state
-from gpuwidget.analysis.runs.search import matches, recordings_in
+from gpuwidget.analysis.outcome import outcome
+from gpuwidget.analysis.runs.search import find_runs
 from gpuwidget.errors import Error
 from gpuwidget.loading import load
 from gpuwidget.progress import with_progress
@@ -57,7 +57,7 @@ def gather(runs: Sequence[Any], span: SpanChoice | Sequence[SpanChoice]) -> Inpu
     for one, choice, among_many in with_progress(jobs, "Reading runs"):
         try:
             whole = _recording(one)
-            if not whole.duration > 0 and state(whole) == "finished":
+            if not whole.duration > 0 and outcome(whole).state == "finished":
                 raise Error(f"The run {whole.label!r} has no duration to compare. For a log, pass duration=.")
         except Error as error:
             if not among_many:
@@ -67,7 +67,7 @@ def gather(runs: Sequence[Any], span: SpanChoice | Sequence[SpanChoice]) -> Inpu
         if choice is not None and _reached(whole, choice):
             chosen.append(matching_spans(whole, choice)[["name", "source_hash"]])
             whole = whole.during(choice)
-            if not whole.duration > 0 and state(whole) == "finished":
+            if not whole.duration > 0 and outcome(whole).state == "finished":
                 raise Error(f"The span {choice!r} of the run {whole.label!r} has no duration to compare.")
         inputs.recordings.append(whole)
     if len(inputs.recordings) < 2:
@@ -97,8 +97,7 @@ def _files(source: Any) -> list[Path] | None:
     """None for one run. A folder without recordings is one run too: `load` joins its logs."""
     if not isinstance(source, str | os.PathLike):
         return None
-    path = Path(source).expanduser()
-    return matches(source) or (recordings_in(path) if os.path.isdir(path) else None) or None  # noqa: PTH112
+    return find_runs(source) or None
 
 
 def _recording(given: Given) -> Recording:
@@ -115,7 +114,7 @@ def _reached(recording: Recording, choice: str | int) -> bool:
     try:
         matching_spans(recording, choice)
     except Error:
-        if state(recording) == "finished":
+        if outcome(recording).state == "finished":
             raise
         return False
     return True

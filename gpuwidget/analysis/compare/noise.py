@@ -12,7 +12,7 @@ _WIDEST_TIE = 0.1
 _STANDARD_ERRORS = 3
 
 
-def outcome(table: pd.DataFrame, column: str, one: Any, other: Any) -> Literal["clear", "tie", "noisy"]:
+def difference(table: pd.DataFrame, column: str, one: Any, other: Any) -> Literal["clear", "tie", "noisy"]:
     """A difference is clear if it passes the spread of the repeats, or three standard errors if that is less."""
     if one == other:
         return "tie"

@@ -7,8 +7,8 @@ from numbers import Real
 from typing import Literal
 
 from gpuwidget.analysis.compare.groups import Groups
-from gpuwidget.analysis.naming import listed, model_name
-from gpuwidget.analysis.tracks import charged_facts
+from gpuwidget.analysis.description import charged_facts, model_name
+from gpuwidget.analysis.naming import listed
 from gpuwidget.errors import Error
 from gpuwidget.offers import Site, current_site, site_file
 from gpuwidget.recording.model import Recording

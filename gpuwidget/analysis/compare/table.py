@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -10,12 +9,11 @@ import pandas as pd
 from gpuwidget.analysis.compare.basis import REPEATED, Basis
 from gpuwidget.analysis.compare.groups import Groups
 from gpuwidget.analysis.compare.prices import Prices
-from gpuwidget.analysis.memory import ran_out_of_memory
-from gpuwidget.analysis.naming import hardware
+from gpuwidget.analysis.description import hardware
+from gpuwidget.analysis.figures import Figures
+from gpuwidget.analysis.figures.tables import timings
 from gpuwidget.analysis.plain_frame import PlainFrame
-from gpuwidget.analysis.run_facts import state
-from gpuwidget.analysis.run_figures import run_figures
-from gpuwidget.analysis.timings import timings
+from gpuwidget.analysis.thresholds import default_thresholds
 from gpuwidget.progress import with_progress
 from gpuwidget.recording.model import Recording
 
@@ -72,8 +70,8 @@ def choices(table: pd.DataFrame) -> pd.DataFrame:
 
 def _row(repeats: Sequence[Recording], basis: Basis) -> dict[str, Any]:
     runs = counted(repeats, basis)
-    reason = basis.exclusion(runs[0])
-    each = pd.DataFrame([run_figures(run) for run in runs], dtype=float)
+    reason, ended = basis.exclusion(runs[0]), basis.figures[runs[0]].outcome
+    each = pd.DataFrame([_figures_of(basis.figures[run]) for run in runs], dtype=float)
     work = pd.DataFrame([basis.work[run] for run in runs])
     pace = 1 / work["rate"]
     time = (pace if basis.by_speed else each["duration"]) * (math.nan if reason else 1)
@@ -84,19 +82,49 @@ def _row(repeats: Sequence[Recording], basis: Basis) -> dict[str, Any]:
         "left_out": len(repeats) - len(runs),
         "duration_min": each["duration"].min(),
         "duration_max": each["duration"].max(),
-        "peak_memory": each["peak_memory"].max(),
-        "memory_needed": each["memory_needed"].max(),
+        **{name: each[name].max() for name in ("peak_memory", "total_memory", "memory_needed")},
+        "energy_each": work["joules_each"].mean(),
         "work": work["amount"].mean(),
         "unit": basis.unit,
         "speed": math.nan if reason else 1 / pace.mean(),
-        "state": state(runs[0]),
+        "state": ended.state,
         "reason": reason,
-        "too_small": state(runs[0]) == "failed" and ran_out_of_memory(runs[0]),
+        "too_small": ended.state == "failed" and basis.figures[runs[0]].ran_out_of_memory,
         "time": time.mean(),
         "time_min": time.min(),
         "time_max": time.max(),
         "scatter": time.std() / time.mean(),
     }
+
+
+def _figures_of(figures: Figures) -> dict[str, float]:
+    """One run's part of a row. A total over several devices is unknown if any device's part is."""
+    devices = figures.recording.working_devices
+    means = figures.by_device.loc[devices.index]
+    idle = means["busy_mean"] <= default_thresholds().idle
+    return {
+        "duration": figures.seconds,
+        "suspended": figures.timeline.suspended.total,
+        "gpu_share": figures.gpu_share,
+        "runs_per_board": _runs_per_board(figures.gpu_shares),
+        **{name: figures.mean(name) for name in ("busy", "sm_active", "tensor_active", "dram_active")},
+        "sm_count": devices["sm_count"].sum(skipna=False, min_count=1),
+        "active_sms": (means["sm_active_mean"] / 100 * devices["sm_count"]).sum(skipna=False, min_count=1),
+        "peak_memory": figures.peak_memory,
+        "total_memory": means["mem_used_max"].sum(min_count=1),
+        "memory_needed": pd.Series([memory.needed for memory in figures.memory.values()], dtype=float).max(),
+        "energy": figures.energy,
+        "slices": (devices["kind"] == "slice").sum(),
+        "idle_devices": idle.sum(),
+        "idle_share": devices["gpu_share"][idle].sum(),
+    }
+
+
+def _runs_per_board(shares: "pd.Series[float]") -> float:
+    """Only whole slices fit on a board: two of 1/2, three of 2/7, and one of 4/7."""
+    if shares.empty or not (shares > 0).all():
+        return math.nan
+    return 1 / float((1 / ((1 / shares + 0.01) // 1)).clip(lower=shares).sum())
 
 
 def _first(values: "pd.Series[float]") -> float:
@@ -123,7 +151,7 @@ def latencies(groups: Groups, basis: Basis) -> pd.DataFrame:
         if runs := [run for run in repeats if not basis.exclusion(run)]:
             spans = pd.concat([run.spans[run.spans["error"].isna()] for run in runs], ignore_index=True)
             spans = spans[spans["name"].map(spans["name"].value_counts()) >= REPEATED * len(runs)]
-            tables[label] = timings(replace(runs[0], spans=spans)).drop(columns="total")
+            tables[label] = timings(spans).drop(columns="total")
     if not tables:
         return PlainFrame(columns=["count", "mean", "p50", "p95", "p99"])
     table = pd.concat(tables, names=["label", "span"]).swaplevel()

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from gpuwidget.analysis.compare.basis import Basis
-from gpuwidget.analysis.compare.noise import more_runs, outcome
+from gpuwidget.analysis.compare.noise import difference, more_runs
 from gpuwidget.analysis.compare.prices import Prices
 from gpuwidget.analysis.compare.table import choices
 from gpuwidget.analysis.naming import quoted, share_in_words
@@ -99,7 +99,7 @@ def _nearly_as_cheap(options: pd.DataFrame, cheapest: Any) -> Any:
     relative = options[["slowdown", "cost"]] / options.loc[cheapest, ["slowdown", "cost"]].astype(float)
     worth = (relative["cost"] <= _NEARLY_AS_CHEAP) & (relative["slowdown"] * _NEARLY_AS_CHEAP <= 1)
     clear = [
-        label for label in options.index[worth] if outcome(options, "slowdown", label, cheapest) == "clear"
+        label for label in options.index[worth] if difference(options, "slowdown", label, cheapest) == "clear"
     ]
     return options.loc[clear, "slowdown"].idxmin() if clear else cheapest
 
@@ -107,7 +107,7 @@ def _nearly_as_cheap(options: pd.DataFrame, cheapest: Any) -> Any:
 def _best(options: pd.DataFrame, column: str) -> list[Any]:
     """The winner, and all that it does not clearly beat."""
     order = options[column].sort_values(kind="stable").index
-    return [label for label in order if outcome(options, column, order[0], label) != "clear"]
+    return [label for label in order if difference(options, column, order[0], label) != "clear"]
 
 
 def _rival(table: pd.DataFrame, label: Any, fallback: Any = None) -> Any:
@@ -136,7 +136,7 @@ def _by_time_alone(table: pd.DataFrame, quick: list[Any]) -> Lead:
     )
     if len(quick) == 1:
         return Lead(_is_fastest(table, quick[0]), cost)
-    noisy = [label for label in quick if outcome(table, "slowdown", quick[0], label) == "noisy"]
+    noisy = [label for label in quick if difference(table, "slowdown", quick[0], label) == "noisy"]
     tie = f"Nothing separates {quoted(quick)} in time."
     return Lead(_too_noisy(table, "slowdown", quick[0], noisy[0]) if noisy else tie, cost)
 
@@ -151,7 +151,7 @@ def _doubt(table: pd.DataFrame, pick: Any, cheap: list[Any], both: list[Any]) ->
     """Noise matters where it hides whether a rival is the cheaper, or the faster of two that cost alike."""
     for column, rivals in (("cost", cheap), ("slowdown", both)):
         for rival in rivals:
-            if outcome(table, column, pick, rival) == "noisy":
+            if difference(table, column, pick, rival) == "noisy":
                 return _too_noisy(table, column, *table[column][[pick, rival]].sort_values().index)
     return None
 
@@ -175,7 +175,7 @@ def _against(table: pd.DataFrame, label: Any, other: Any) -> str:
     """ "against “full” it is 30 % slower on half a GPU and costs 35 % less"."""
     row, base = table.loc[label], table.loc[other]
     same = row["gpu_share"] == base["gpu_share"]
-    time = outcome(table, "slowdown", label, other)
+    time = difference(table, "slowdown", label, other)
     pace = _pace(row["slowdown"] / base["slowdown"])
     text = {"clear": f"is {pace}", "tie": "is as fast", "noisy": f"seems {pace} (too noisy to tell)"}[time]
     if pd.notna(row["gpu_share"]) and not same:
@@ -185,7 +185,7 @@ def _against(table: pd.DataFrame, label: Any, other: Any) -> str:
         change = f"{100 * abs(ratio - 1):.0f} % {'less' if ratio < 1 else 'more'}"
         change = f"{ratio:.1f} times as much" if ratio >= 2 else change
         costs = {"clear": f"costs {change}", "tie": "costs the same", "noisy": f"may cost {change}"}
-        text += f" and {costs[outcome(table, 'cost', label, other)]}"
+        text += f" and {costs[difference(table, 'cost', label, other)]}"
     return f"against {quoted([other])} it {text}"
 
 

@@ -9,7 +9,6 @@ import pandas as pd
 
 from gpuwidget.analysis.naming import listed
 from gpuwidget.analysis.plain_frame import PlainFrame
-from gpuwidget.analysis.runs.quick_list import is_being_written
 from gpuwidget.analysis.runs.row import run_row
 from gpuwidget.analysis.runs.row_cache import Row, RowCache
 from gpuwidget.analysis.runs.search import find_runs
@@ -99,8 +98,6 @@ def _row(path: Path, cache: RowCache) -> Row:
     try:
         file = (find_journal(path) or path).absolute()
         row = cache.row(file, lambda file: run_row(load(file)))
-        if row["state"] == "interrupted" and file.suffix == ".journal" and is_being_written(file):
-            row["state"] = "running"
     except Exception as error:  # whatever is wrong with one file must not end the listing
         reason = str(error) if isinstance(error, Error) else f"Cannot read {path}: {cause_of(error)}."
         row = {

@@ -1,17 +1,17 @@
 """The sidebar's list of a folder's recordings, which is quick because it reads no samples."""
 
-import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from gpuwidget.analysis.naming import hardware
-from gpuwidget.analysis.run_facts import state, trouble
+from gpuwidget.analysis.description import hardware
+from gpuwidget.analysis.outcome import outcome, outcome_from
 from gpuwidget.analysis.runs.search import recordings_in
 from gpuwidget.errors import Error
 from gpuwidget.journal.follower import state_at_both_ends
 from gpuwidget.recording import storage
-from gpuwidget.sampling.client.liveness import LONGEST_SILENCE
+from gpuwidget.recording.info import RunInfo
+from gpuwidget.sampling.client.liveness import is_being_written
 
 
 def list_folder(folder: Path) -> list[dict[str, Any]]:
@@ -37,22 +37,14 @@ def _described(path: Path) -> dict[str, Any]:
     except (Error, PermissionError) as error:
         return {"state": "unreadable", "reason": str(error)}
     facts = {"label": run.label, "hardware": hardware(run), "duration": run.duration}
-    return facts | {"state": state(run), "reason": trouble(run)}
+    ended = outcome(run)
+    return facts | {"state": ended.state, "reason": ended.cause}
 
 
 def _of_journal(path: Path) -> dict[str, Any]:
     known = state_at_both_ends(path)
-    if known.end is None:
-        ending = "running" if is_being_written(path) else "interrupted"
-    elif known.info.get("failure"):
-        ending = "failed"
-    else:
-        ending = "interrupted" if known.end.fields.get("interrupted") else "finished"
-    return {"label": known.info.get("label"), "state": ending}
-
-
-def is_being_written(journal: Path) -> bool:
-    """Whether it has no end, and grew lately. Its writer is not asked, since it may be another user's."""
-    known = state_at_both_ends(journal)
-    allowed = LONGEST_SILENCE + 2 * float(known.info.get("interval") or 1)
-    return known.end is None and time.time() - journal.stat().st_mtime < allowed
+    cut_short = known.end is None or bool(known.end.fields.get("interrupted"))
+    ended = outcome_from(
+        cast(RunInfo, known.info), cut_short=cut_short, running=is_being_written(path, known)
+    )
+    return {"label": known.info.get("label"), "state": ended.state, "reason": ended.cause}

@@ -35,7 +35,9 @@ class RowCache:
         if path.parent not in self._folders:
             self._folders[path.parent] = self._read(path.parent)
         entries = self._folders[path.parent]
-        if entries.get(path.name, {}).get("stamp") != stamp:
+        kept = entries.get(path.name, {})
+        # A run that was still going may have been killed since, which changes no file.
+        if kept.get("stamp") != stamp or kept["row"]["state"] == "running":
             entries[path.name] = {"stamp": stamp, "row": make(path)}
             self._changed.add(path.parent)
         return dict(entries[path.name]["row"])

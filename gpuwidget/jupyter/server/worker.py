@@ -12,8 +12,8 @@ from typing import Any, BinaryIO
 
 from gpuwidget.cache import log_to_stderr
 from gpuwidget.jupyter.server.worker_link import FRAME_HEADER, pack
+from gpuwidget.live.feed import FeedOpener
 from gpuwidget.live.stream import Stream, sentence
-from gpuwidget.live.subject import Source
 from gpuwidget.text import to_json
 
 
@@ -92,7 +92,7 @@ class Worker:
     def _stream(self, order: dict[str, Any]) -> Stream:
         key = order["key"]
         if key not in self._streams:
-            source = Source(order["mode"], Path(order["path"]), order["label"])
+            source = FeedOpener(order["mode"], Path(order["path"]), order["label"])
             stream = self._streams[key] = Stream(source, order["idle_timeout"], lambda: self._notices[key])
             if order["mode"] != "saved":
                 threading.Thread(target=stream.run, daemon=True).start()

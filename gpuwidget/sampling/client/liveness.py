@@ -1,6 +1,8 @@
 """Tells whether a journal that has no end is still being written."""
 
 import socket
+import time
+from pathlib import Path
 
 from gpuwidget.journal.state import JournalState
 from gpuwidget.sampling.channel import Connection
@@ -8,6 +10,11 @@ from gpuwidget.sampling.channel import Connection
 SHORTEST_SILENCE = 3.0
 LONGEST_SILENCE = 75.0
 """NFS may hide another node's writes for a minute."""
+
+
+def is_being_written(journal: Path, state: JournalState) -> bool:
+    """Whether the run goes on, given what its journal has said so far."""
+    return state.end is None and not writer_is_gone(state, time.time() - journal.stat().st_mtime)
 
 
 def writer_is_gone(state: JournalState, silence: float) -> bool:

@@ -57,7 +57,7 @@ test("a live stream that falls silent is dropped and tried again until the view 
   expect(sockets.map(({ close }) => close.mock.calls.length)).toEqual([1, 1, 1]);
 });
 
-test.each(["resting", "recorded"])("a %s stream may be silent", (state) => {
+test.each(["resting", "finished"])("a %s stream may be silent", (state) => {
   subscribed(state);
   vi.advanceTimersByTime(600_000);
   expect(sockets).toHaveLength(1);

@@ -104,10 +104,17 @@ export interface Diagnosis {
   forecast: string | null;
 }
 
+/** How a run stands that gets no more samples. A "running" one is a copy of a run that went on afterwards. */
+export const OUTCOMES = ["finished", "failed", "interrupted", "running"] as const;
+
+export function isOver({ state }: Status): boolean {
+  return (OUTCOMES as readonly string[]).includes(state);
+}
+
 export interface Status {
   mode: "local" | "remote" | "follow" | "saved";
   /** "waiting" has found no GPU. The last three are final, unless a followed job starts again. */
-  state: "starting" | "waiting" | "live" | "resting" | "recorded" | "ended" | "interrupted";
+  state: "starting" | "waiting" | "live" | "resting" | (typeof OUTCOMES)[number];
   label: string | null;
   job: string | null;
   interval: number;

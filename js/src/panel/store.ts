@@ -1,7 +1,17 @@
 // All that the page knows: the stream's updates, folded together.
 
 import { type Formats, quantity } from "./format";
-import type { Block, Device, Entry, Metric, Setup, Status, Trouble, Update } from "./protocol";
+import {
+  type Block,
+  type Device,
+  type Entry,
+  isOver,
+  type Metric,
+  type Setup,
+  type Status,
+  type Trouble,
+  type Update,
+} from "./protocol";
 import { rowsOf, Series } from "./series";
 
 const MOST_BANDS = 400;
@@ -126,7 +136,7 @@ export class Store {
   }
 
   get finished(): boolean {
-    return ["recorded", "ended", "interrupted"].includes(this.status.state);
+    return isOver(this.status);
   }
 
   /** What was being watched has died, and its last moments matter more than its means. */

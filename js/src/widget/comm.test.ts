@@ -76,10 +76,10 @@ test("a dead kernel freezes the panel and fails what was waiting", () => {
 
 test("a kernel that had time to say that it was shut down still leaves the way to its recording", () => {
   const { kernel, heard, tell, listen } = connected();
-  tell(1, true, false, { state: "ended", ending: ["Shut down."] });
+  tell(1, true, false, { state: "finished", ending: ["Shut down."] });
   listen();
   kernel.status = "dead";
   vi.advanceTimersByTime(1000);
   const ending = ["Shut down.", expect.stringContaining("gw.last()")];
-  expect((heard[1] as Update).status).toMatchObject({ state: "ended", ending });
+  expect((heard[1] as Update).status).toMatchObject({ state: "finished", ending });
 });

@@ -1,6 +1,14 @@
 // The stream through the widget's comm, for front ends that have no server with our extension.
 
-import type { Listener, Message, Request, Status, Transport, Update } from "../panel/protocol";
+import {
+  isOver,
+  type Listener,
+  type Message,
+  type Request,
+  type Status,
+  type Transport,
+  type Update,
+} from "../panel/protocol";
 
 export interface Model {
   get(name: "compact"): boolean;
@@ -98,7 +106,7 @@ export class CommTransport implements Transport {
     const last = this.updates.at(-1)?.update;
     if (!last || !this.status) return;
     const { state, mode, ending } = this.status;
-    const over = ["recorded", "ended", "interrupted"].includes(state);
+    const over = isOver(this.status);
     const own = mode === "local" || mode === "remote";
     if (over && !(own && ending)) return;
     const status: Status = {

@@ -74,7 +74,7 @@ test("after a death it stays on the last values, says how it ended, and can be s
   const ending = ["The kernel died in cell [7].", "Host memory: 15.9 of 16.0 GiB."];
   await panel.tell({ now: 21, status: status({ state: "interrupted", ending }) });
   await pass(60);
-  expect(panel.text(".gw-state")).toBe("interrupted");
+  expect(panel.text(".gw-state")).toBe("interrupted, 21.0 s");
   expect(panel.texts(".gw-ending > *")).toEqual([ending[0], "Host memory: 15.9 of 16.0\u00a0GiB."]);
   expect(panel.gauges()).toEqual(["56 %", "6.0 GiB", "204 W", "58 °C"]);
   expect(panel.texts(".gw-controls button")).toContain("Save");

@@ -66,7 +66,7 @@ test("going back leads from a device to its node, and from there to the job", ()
 test.each([
   [60, "live", 0],
   [1000, "live", 700],
-  [1000, "recorded", 0],
+  [1000, "finished", 0],
 ] as const)("after %s s, a %s run's window starts at %s", (now, state, start) => {
   expect(new Timeline(storeOf({ now, status: status({ state }) }), choices()).range).toEqual({
     start,

@@ -69,7 +69,7 @@ export function Controls({ expandable }: { expandable: boolean }) {
         <h2 class="gw-heading">{heading(store, layout)}</h2>
         <span class="gw-state" data-state={state}>
           {words}
-          {state === "recorded" && <span class="gw-duration">, {store.format(store.now, "s")}</span>}
+          {store.finished && <span class="gw-duration">, {store.format(store.now, "s")}</span>}
         </span>
         {compact && pause}
         {expandable && (

@@ -1,0 +1,74 @@
+"""Says what ran, when, where and on which hardware."""
+
+import shlex
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from gpuwidget.analysis.naming import listed
+from gpuwidget.devices import short_name
+from gpuwidget.masking import MASK, shown_command
+from gpuwidget.profiles import find_model
+from gpuwidget.recording.model import Recording
+
+
+def started(recording: Recording) -> pd.Timestamp | None:
+    """In UTC; None for a log without dates."""
+    first = recording.samples[["time", "elapsed"]].head(1).dropna()
+    if first.empty:
+        return None
+    start: pd.Timestamp = first["time"].iloc[0] - pd.Timedelta(seconds=first["elapsed"].iloc[0])
+    return start.round("s")
+
+
+def program(recording: Recording) -> str | None:
+    """The command, or the notebook."""
+    command = shown_command(recording.info)
+    # Quotes around the mask would only be in the way, since nobody can run the masked command.
+    shown = (word if MASK in word and " " not in word else shlex.quote(word) for word in command or ())
+    return " ".join(shown) or recording.info.get("notebook")
+
+
+def nodes(recording: Recording) -> str | None:
+    """Where its devices were. Another tool's log seldom says."""
+    if not recording.info.get("host"):
+        return None
+    return listed(recording.working_devices["node"].dropna(), 3) or str(recording.info["host"])
+
+
+def working_facts(recording: Recording) -> list[dict[str, Any]]:
+    """Each working device's row of `Recording.devices`, with its id as `device`."""
+    working = recording.working_devices
+    names = ["device", *working.columns]
+    return [
+        dict(zip(names, (device, *row), strict=True))
+        for device, row in zip(working.index, working.to_numpy(dtype=object).tolist(), strict=True)
+    ]
+
+
+def charged_facts(recording: Recording) -> list[dict[str, Any]]:
+    """The devices that a run pays for. Each GPU of the job that no sampler could see is taken to be like the last."""
+    facts = working_facts(recording)
+    return facts + facts[-1:] * int(recording.info.get("unseen_gpus", 0))
+
+
+def model_name(facts: Mapping[str, Any]) -> str | None:
+    """One spelling for a GPU model, whether a board, a slice of it or a hint gave the name."""
+    if model := find_model(facts["name"], facts["mem_total"]):
+        return model.name
+    return short_name(facts["name"]) if facts["name"] else None
+
+
+def hardware(recording: Recording) -> str:
+    """The run's devices in a few words, such as "8 × H100 80GB" or "3g.20gb of A100 40GB"."""
+    counts = Counter(_kind(facts) for facts in charged_facts(recording))
+    return " + ".join(f"{n} × {kind}" if n > 1 else kind for kind, n in counts.items()) or "no GPU"
+
+
+def _kind(facts: Mapping[str, Any]) -> str:
+    model = model_name(facts)
+    if facts["kind"] != "slice":
+        return model or "GPU"
+    return (facts["profile"] or "slice") + (f" of {model}" if model else "")

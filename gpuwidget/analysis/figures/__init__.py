@@ -1,0 +1,188 @@
+"""`Figures`: the numbers of one run or span. Each is worked out once, and every surface shows it from here."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from gpuwidget.analysis.description import charged_facts
+from gpuwidget.analysis.figures.memory import MemoryUse, memory_by_device
+from gpuwidget.analysis.figures.totals import Totals, mean_of_known
+from gpuwidget.analysis.outcome import Outcome, outcome, ran_out_of_memory
+from gpuwidget.analysis.timeline import Timeline
+from gpuwidget.analysis.timeline.work import Speed
+from gpuwidget.errors import Error
+from gpuwidget.metrics import BUSY, METRICS
+from gpuwidget.recording.clock import INSIDE, Floats, SpanClock
+from gpuwidget.recording.excerpt import energy_rates
+from gpuwidget.recording.model import Recording
+from gpuwidget.units import quantity
+
+
+class Figures:
+    """The figures of a recording. For those of a span, give it `recording.during(span)`. NaN is unknown."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.timeline = Timeline(recording)
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        """How the run ended."""
+        return outcome(self.recording)
+
+    @cached_property
+    def ran_out_of_memory(self) -> bool:
+        """Whether the program, or any cell or span of it, failed for lack of GPU memory."""
+        return ran_out_of_memory(self.recording)
+
+    @property
+    def seconds(self) -> float:
+        """How long the run took, without suspensions and the pauses between cells."""
+        return self.timeline.counted.total
+
+    @property
+    def main_speed(self) -> Speed | None:
+        """The speed in the main unit, or None if the run counted no work."""
+        return next(iter(self.timeline.speeds), None)
+
+    def rate(self, unit: str | None = None) -> float:
+        """Work per second without the warm-up, in `unit` or the main one."""
+        found = {one.unit: one.rate for one in self.timeline.speeds}
+        if unit is None:
+            return next(iter(found.values()), math.nan)
+        if unit not in found:
+            offer = f"it counted {', '.join(map(repr, found))}" if found else "use gw.track() or gw.count()"
+            raise Error(f"The recording {self.recording.label!r} has no work in {unit!r}; {offer}.")
+        return found[unit]
+
+    def joules_per_unit(self, speed: Speed) -> float:
+        """The working devices' power during the steady work, over its rate."""
+        if self.recording.info.get("unseen_gpus"):
+            return math.nan
+        return self._totals(speed.clock).joules_per_unit(self._working, speed.clock.total, speed.rate)
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """A row for each device of the recording, with `<metric>_mean` and `<metric>_max`."""
+        ids = self.recording.devices.index
+        tables = self._whole_run.by_device(range(len(ids)), self.recording.duration)
+        return pd.DataFrame(
+            np.stack(tables, axis=2).reshape(-1, 2 * len(METRICS)),
+            index=ids,
+            columns=[f"{name}_{kind}" for name in METRICS for kind in ("mean", "max")],
+        )
+
+    @cached_property
+    def by_device(self) -> pd.DataFrame:
+        """`summary`, with `busy_mean`."""
+        first, second = (self.summary[f"{name}_mean"] for name in BUSY)
+        return self.summary.assign(busy_mean=first.fillna(second))
+
+    @cached_property
+    def overall(self) -> dict[str, float | None]:
+        """`busy`, `sm_active`, `peak_memory` and `energy` of the working devices together; None if unknown."""
+        found = self._whole_run.overall(self._working, self.recording.duration)
+        return found | {"energy": None} if self.recording.info.get("unseen_gpus") else found
+
+    @property
+    def peak_memory(self) -> float:
+        """The most bytes that any one working device held."""
+        return math.nan if (peak := self.overall["peak_memory"]) is None else peak
+
+    @property
+    def energy(self) -> float:
+        """The working devices' joules. Other tools' logs seldom have a meter, so there it is mean power × time."""
+        if (metered := self.overall["energy"]) is not None:
+            return metered
+        doubtful = self.partly_measured or self.recording.info.get("unseen_gpus")
+        if doubtful or not self._working or self.recording.samples["energy"].notna().any():
+            return math.nan
+        return float(self.summary["power_mean"].to_numpy()[self._working].sum() * self.recording.duration)
+
+    def mean(self, metric: str) -> float:
+        """The mean over time and over the working devices that report the metric, or "busy"."""
+        return mean_of_known(self.by_device[f"{metric}_mean"].to_numpy()[self._working])
+
+    @cached_property
+    def memory(self) -> dict[str, MemoryUse]:
+        """What the run needed and held on each working device, by id."""
+        return memory_by_device(self.timeline)
+
+    @cached_property
+    def gpu_shares(self) -> "pd.Series[float]":
+        """The share of a GPU of each device that the run pays for."""
+        return pd.Series([facts["gpu_share"] for facts in charged_facts(self.recording)], dtype=float)
+
+    @property
+    def gpu_share(self) -> float:
+        """How many GPUs the run pays for. It is unknown if any device's share is."""
+        return float(self.gpu_shares.sum(skipna=False, min_count=1))
+
+    @cached_property
+    def coverage(self) -> float:
+        """The least share of the run for which a working device has values, if something went wrong in sampling."""
+        running = self.recording.duration - self.timeline.suspended.total
+        if self.recording.events.empty or self.recording.samples.empty or not running > 0:
+            return 1.0
+        columns = self.timeline.columns
+        known = ~np.isnan([columns[name] for name in ("busy", "mem_used", "power")]).all(axis=0)
+        seconds = ((columns["dt"] * known)[device.rows].sum() for device in self.timeline.devices)
+        return min(1.0, float(min(seconds, default=running) / running))
+
+    @property
+    def partly_measured(self) -> bool:
+        """Whether a working device was lost or unreadable for a part of the run that matters."""
+        return self.coverage < INSIDE
+
+    def caveats(self, *, simulated: bool = True, ended: bool = True) -> list[str]:
+        """What must be said beside these figures.
+
+        A page that says by itself that the data are simulated, or how the run ended, turns that line off.
+        """
+        recording = self.recording
+        said = ["Simulated data, not a real GPU."] if simulated and recording.simulated else []
+        if ended and self.outcome.sentence:
+            said.append(self.outcome.sentence)
+        if stopped := self.timeline.suspended.total:
+            said.append(
+                f"The program was suspended for {quantity(stopped, 's')} of {quantity(recording.duration, 's')}. "
+                "The duration and the devices' figures include that time; the speed and the findings do not."
+            )
+        if self.partly_measured:
+            said.append(
+                f"A device was measured for only {100 * self.coverage:.0f} % of the run; its figures cover that part."
+            )
+        if unseen := recording.info.get("unseen_gpus"):
+            said.append(
+                f"{unseen} of the job's GPUs could not be sampled. The cost counts them; "
+                "the energy and the other figures are partial."
+            )
+        return said + list(recording.notes) + list(recording.events["message"].unique()[:5])
+
+    @cached_property
+    def _working(self) -> list[int]:
+        return list(
+            self.recording.devices.index.get_indexer(pd.Index([one.id for one in self.timeline.devices]))
+        )
+
+    @cached_property
+    def _whole_run(self) -> Totals:
+        return self._totals(None)
+
+    @cached_property
+    def _watts(self) -> Floats:
+        return energy_rates(self.recording.samples)
+
+    def _totals(self, clock: SpanClock | None) -> Totals:
+        recording, columns = self.recording, self.timeline.columns
+        found = Totals(len(recording.devices), gaps_checked="excerpt" in recording.info)
+        found.add(
+            recording.samples["device"].cat.codes.to_numpy(),
+            columns["elapsed"],
+            columns["dt"],
+            [self._watts if name == "energy" else columns[name] for name in METRICS],
+            clock,
+        )
+        return found

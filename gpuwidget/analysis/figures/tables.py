@@ -1,0 +1,120 @@
+"""Where a run's time went, as tables: by part, by rank, by line of code and by span."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from gpuwidget.analysis.timeline import Timeline
+from gpuwidget.analysis.timeline.parts import PARTS, Lane
+from gpuwidget.analysis.timeline.stacks import Lines, Place, main_line, merged
+from gpuwidget.analysis.timeline.work import steady, undisturbed
+from gpuwidget.recording.clock import SpanClock
+from gpuwidget.recording.schema import TEXT, conform
+
+HOST_PARTS = ("data", "checkpoint", "python", "io", "gpu_call")
+"""The parts in which the GPU waits for its own rank's Python once the work has begun."""
+
+
+def breakdown(timeline: Timeline) -> pd.DataFrame:
+    """A row for each part that took time, largest first: `seconds`, `share` and the main line `where`."""
+    lanes = _lanes_at_work(timeline)
+    seconds = {part: float(np.mean([lane.seconds[part] for lane in lanes])) for part in PARTS}
+    whole = sum(seconds.values())
+    rows = [
+        {"part": part, "seconds": spent, "share": spent / whole, "where": _where(lanes, [part])}
+        for part, spent in sorted(seconds.items(), key=lambda entry: -entry[1])
+        if spent > 1e-6
+    ]
+    columns = {"part": TEXT, "seconds": "float64", "share": "float64", "where": TEXT}
+    return conform(rows, columns).set_index("part")
+
+
+def ranks(timeline: Timeline) -> pd.DataFrame:
+    """A row for each rank: `node`, `device`, `speed`, each part's share, and the line that its GPU waited for most.
+
+    A run without ranks is one row, rank 0.
+    """
+    lanes = _lanes_at_work(timeline)
+    groups = [lanes] if lanes[0].rank is None else [[lane] for lane in lanes]
+    rows = [
+        {
+            "rank": group[0].rank or 0,
+            "node": group[0].node if len({lane.node for lane in group}) == 1 else None,
+            "device": group[0].device.id if len(group) == 1 and group[0].device else None,
+            "speed": _own_rate(timeline, group[0]),
+            **{
+                part: np.mean([lane.seconds[part] for lane in group]) / (timeline.counted.total or np.nan)
+                for part in PARTS
+            },
+            "where": _where(group, HOST_PARTS),
+        }
+        for group in groups
+    ]
+    numbers = dict.fromkeys(("speed", *PARTS), "float64")
+    return conform(rows, {"rank": "int64", "node": TEXT, "device": TEXT, **numbers, "where": TEXT}).set_index(
+        "rank"
+    )
+
+
+def _own_rate(timeline: Timeline, lane: Lane) -> float:
+    """A rank's samples are its own, while steps that it takes with the others are the run's."""
+    if not timeline.speeds:
+        return np.nan
+    main = timeline.speeds[0]
+    if lane.rank is None:
+        return main.rate
+    rows = undisturbed(lane.work_rows, timeline.suspended)
+    return steady(rows["elapsed"], rows["dt"], rows["amount"] * rows["sharers"], timeline.suspended).rate
+
+
+def _lanes_at_work(timeline: Timeline) -> list[Lane]:
+    """A device that the run asked for and never used says nothing of where the time went."""
+    used = [
+        lane
+        for lane in timeline.lanes
+        if lane.rank is not None or lane.seconds["compute"] > 0.02 * timeline.counted.total
+    ]
+    return used or timeline.lanes
+
+
+def _where(lanes: Sequence[Lane], parts: Sequence[str]) -> str | None:
+    """The line that had a quarter of these parts' time or more, if one did. No line is to blame for `compute`."""
+    lines: Lines = merged(lane.lines.get(part, {}) for lane in lanes for part in parts if part != "compute")
+    place, seconds = main_line(lines)
+    whole = sum(lane.seconds[part] for lane in lanes for part in parts)
+    matters = whole >= 0.02 * sum(sum(lane.seconds.values()) for lane in lanes)
+    return place.where if matters and seconds >= whole / 4 else None
+
+
+def hotspots(timeline: Timeline) -> pd.DataFrame:
+    """`where`, `inside` and `share` (of the time in which stacks were sampled), largest first."""
+    stacks = timeline.stacks
+    lines = stacks.lines(stacks.rows, stacks.rows["seconds"])
+    lines = merged({Place(place.where, place.inside): seconds} for place, seconds in lines.items())
+    whole = sum(lines.values())
+    rows = [
+        {"where": place.where, "inside": place.inside, "share": seconds / whole}
+        for place, seconds in sorted(lines.items(), key=lambda entry: -entry[1])
+    ]
+    return conform(rows, {"where": TEXT, "inside": TEXT, "share": "float64"})
+
+
+def timings(spans: pd.DataFrame) -> pd.DataFrame:
+    """A row for each span name, in order of first use: `count`, and `total`, `mean`, `p50`, `p95`, `p99` in seconds.
+
+    `total` is the time in which any span of the name was open, so overlapping ones count once.
+    """
+    edges = spans[["start", "end"]].to_numpy()
+    rows = {}
+    for name, positions in spans.groupby("name", sort=False).indices.items():
+        own = edges[positions]
+        lengths = own[:, 1] - own[:, 0]
+        rows[name] = (len(own), SpanClock(own).total, lengths.mean(), *np.percentile(lengths, [50, 95, 99]))
+    table = pd.DataFrame(
+        list(rows.values()),
+        index=pd.Index(list(rows), name="name", dtype=object),
+        columns=["count", "total", "mean", "p50", "p95", "p99"],
+        dtype=float,
+    )
+    return table.astype({"count": int})

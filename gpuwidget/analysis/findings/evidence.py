@@ -1,0 +1,144 @@
+"""What the rules know about one device, and the form in which they answer."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuwidget.analysis.figures import Figures
+from gpuwidget.analysis.figures.memory import MemoryUse
+from gpuwidget.analysis.thresholds import Thresholds
+from gpuwidget.analysis.timeline.devices import SampledDevice, Series
+from gpuwidget.recording.clock import Floats
+
+_BLIP = 20
+"""An idle device may twitch up to this percentage, as when a context is created."""
+
+
+class Symptom(NamedTuple):
+    """A finding before its device or rank has been given a name. `Finding` explains the fields."""
+
+    code: str
+    predicate: str
+    """The headline without its subject, such as "is idle"."""
+    evidence: str
+    advice: str
+    cause: str | None = None
+    where: str | None = None
+    text: str | None = None
+    gain: float | None = None
+    rank: int | None = None
+
+
+class CpuUse(NamedTuple):
+    """How much of the host's CPU the program used."""
+
+    of_all_cores: float
+    """Percent of all the cores that it may use."""
+    busiest: float
+    """Its busiest process's percent of one core."""
+    cores: float
+
+
+class RunEvidence:
+    """What the rules look up about the whole run. Each table is indexed once, however many devices ask."""
+
+    def __init__(self, figures: Figures, limits: Thresholds) -> None:
+        self.figures, self.limits = figures, limits
+        self.recording, self.timeline = figures.recording, figures.timeline
+        self.sampled_by_us = self.recording.info.get("origin") == "gpuwidget"
+        self.devices = {device.id: DeviceEvidence(device, self) for device in self.timeline.devices}
+
+    def reached(self, device: str) -> bool | None:
+        """Whether a process of mine was on the device; None if that cannot be known."""
+        owners = self._owners.get(device, set())
+        if True in owners:
+            return True
+        listed = self.sampled_by_us and device not in self.recording.info.get("processes_unknown", ())
+        return False if listed and None not in owners else None
+
+    def why_missing(self, device: str, metric: str) -> str | None:
+        """The reason that the sampler gave for a metric's absence."""
+        return self._reasons.get((device, metric))
+
+    def cpu_during(self, node: str | None, moments: Series) -> CpuUse | None:
+        """The host's median use over some samples' times; None if it was not recorded for most of them."""
+        if node not in self._hosts or not len(moments.dt):
+            return None
+        elapsed, dt, cpu, busiest, cores = self._hosts[node].T
+        middles = moments.elapsed - moments.dt / 2
+        rows = np.searchsorted(elapsed, middles).clip(max=len(elapsed) - 1)
+        rows = rows[np.abs(elapsed[rows] - middles) <= dt[rows]]
+        if 2 * len(rows) < len(middles):
+            return None
+        return CpuUse(*np.median([cpu[rows] / cores[rows], busiest[rows], cores[rows]], axis=1))
+
+    @cached_property
+    def _owners(self) -> dict[str, set[bool | None]]:
+        processes = self.recording.processes
+        owners: dict[str, set[bool | None]] = {}
+        for device, mine in zip(processes["device"], processes["mine"].tolist(), strict=True):
+            owners.setdefault(device, set()).add(mine if isinstance(mine, bool) else None)
+        return owners
+
+    @cached_property
+    def _reasons(self) -> dict[tuple[str, str], str | None]:
+        notes = self.recording.metrics
+        return dict(zip(zip(notes["device"], notes["metric"], strict=True), notes["reason"], strict=True))
+
+    @cached_property
+    def _hosts(self) -> dict[Any, Floats]:
+        host = self.recording.host
+        table = np.column_stack([host[name] for name in ("elapsed", "dt", "cpu", "cpu_busiest", "cores")])
+        known = ~np.isnan(table[:, 2])
+        groups = {node: rows[known[rows]] for node, rows in host.groupby("node").indices.items()}
+        return {node: table[rows] for node, rows in groups.items() if len(rows)}
+
+
+class DeviceEvidence:
+    """One working device's samples, as far as there are enough of them to judge by."""
+
+    def __init__(self, device: SampledDevice, run: RunEvidence) -> None:
+        self.samples, self.facts, self.run, self.limits = device, device.facts, run, run.limits
+        self.busy = self.known("busy")
+        self.sm_active = self.known("sm_active")
+        self.activity = self.busy or self.sm_active
+        """Whichever of the two tells best whether anything ran."""
+        active = (
+            self.activity.elapsed[self.activity.values > self.limits.idle] if self.activity else np.empty(0)
+        )
+        self.window = (active[0], active[-1]) if len(active) else (np.inf, np.inf)
+        """From the first work to the last, which leaves out start-up and the time after the end."""
+        self.idle = bool(
+            self.activity and self.activity.mean <= self.limits.idle and self.activity.values.max() < _BLIP
+        )
+
+    def known(self, metric: str) -> Series | None:
+        """The metric's values in the time that counts, unless they are too few or most are missing."""
+        series = measured = self.samples.series(metric)
+        timeline = self.run.timeline
+        for left_out in (timeline.suspended, timeline.between_cells):
+            if left_out.total:
+                series = series.where(left_out.share(series.elapsed, series.dt) <= 0.1)
+        enough = len(series.dt) >= max(1, self.limits.min_samples)
+        return series if enough and 2 * len(measured.dt) >= len(self.samples.rows) else None
+
+    def at_work(self, series: Series | None) -> Series | None:
+        """The part from the first work to the last, unless that is too short to judge."""
+        part = series.between(*self.window) if series else None
+        return part if part and len(part.dt) >= max(1, self.limits.min_samples) else None
+
+    @property
+    def memory(self) -> MemoryUse:
+        """What the run needed on this device, and what it held."""
+        return self.run.figures.memory[self.samples.id]
+
+    @property
+    def memory_is_tight(self) -> bool:
+        """Whether what the run needed nearly fills the device."""
+        return self.is_full(min(self.memory.needed, self.memory.ceiling))
+
+    def is_full(self, used: float) -> bool:
+        """Whether so many bytes reach the threshold. False if either size is unknown."""
+        total = self.facts["mem_total"]
+        return bool(total > 0 and 100 * used >= self.limits.memory_full * total)

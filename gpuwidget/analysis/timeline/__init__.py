@@ -1,0 +1,194 @@
+"""The one model of a run's time: when it counts, how fast the work went, and what each rank's time went to."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpuwidget.analysis.timeline import work
+from gpuwidget.analysis.timeline.devices import Columns, SampledDevice, in_use, sampled_devices
+from gpuwidget.analysis.timeline.parts import Lane, split_time
+from gpuwidget.analysis.timeline.stacks import Stacks
+from gpuwidget.analysis.timeline.work import WORK_ROW, Speed, WorkRows
+from gpuwidget.recording.clock import SpanClock
+from gpuwidget.recording.model import Recording
+from gpuwidget.recording.suspension import suspensions
+
+_SPINNING = 0.75
+"""A rank whose SMs are active under this fraction of the most active rank's, while it is as busy, is waiting."""
+
+
+class Timeline:
+    """A recording's time, as every figure and finding sees it. Each part is worked out on first use."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.columns = Columns(recording)
+
+    @cached_property
+    def devices(self) -> list[SampledDevice]:
+        """The devices that the run is judged by."""
+        return sampled_devices(self.recording, self.columns)
+
+    @cached_property
+    def stacks(self) -> Stacks:
+        """The samples of Python's stack."""
+        return Stacks(self.recording, trains=not self._training["evaluating"].any())
+
+    @cached_property
+    def suspended(self) -> SpanClock:
+        """The time in which the program stood still, as after Ctrl-Z."""
+        return SpanClock(suspensions(self.recording).spans.clip(0, self.recording.duration))
+
+    @cached_property
+    def gpu_in_use(self) -> SpanClock:
+        """The time in which some working device may have been at work."""
+        rows = np.concatenate([np.zeros(0, np.intp), *(device.rows for device in self.devices)])
+        rows = rows[in_use(self.columns["busy"][rows], self.columns["mem_used"][rows])]
+        return SpanClock.covering(self.columns["elapsed"][rows], self.columns["dt"][rows])
+
+    @cached_property
+    def between_cells(self) -> SpanClock:
+        """The pauses of a notebook: time in which no cell ran and nothing went on in the background."""
+        recording, spans = self.recording, self.recording.spans
+        cells = spans.loc[spans["kind"] == "cell", ["start", "end"]].to_numpy() if len(spans) else ()
+        # A kernel that watches other nodes has no part in what runs there.
+        if not len(cells) or recording.info.get("nodes"):
+            return SpanClock(np.empty((0, 2)))
+        pauses = SpanClock(np.asarray(cells)).gaps(0, recording.duration)
+        # The samples at the edges of a pause also cover the cells beside it.
+        margin = 1.5 * (recording.info.get("interval") or 1)
+        middles = pauses.mean(axis=1)
+        inner = np.column_stack(
+            [np.minimum(pauses[:, 0] + margin, middles), np.maximum(pauses[:, 1] - margin, middles)]
+        )
+        rows = np.flatnonzero(self.columns["busy"] >= 1)
+        rows = rows[np.isin(rows, np.concatenate([rows[:0], *(device.rows for device in self.devices)]))]
+        signs = [SpanClock.covering(self.columns["elapsed"][rows], self.columns["dt"][rows])]
+        signs += map(work.covered_by, self._work.values())
+        background = np.max([np.diff(sign(inner))[:, 0] for sign in signs], axis=0)
+        return SpanClock(pauses[background <= 0.2 * np.diff(inner)[:, 0]])
+
+    @cached_property
+    def counted(self) -> SpanClock:
+        """The time that is the run's own: all of it but suspensions and the pauses between cells."""
+        left_out = SpanClock(np.concatenate([self.suspended.spans, self.between_cells.spans]))
+        return SpanClock(left_out.gaps(0, self.recording.duration))
+
+    @cached_property
+    def speeds(self) -> list[Speed]:
+        """The training's speed in each unit, the main one first. It is empty if the run counted no work."""
+        return work.speeds(self._work, self.suspended, self.gpu_in_use) if self._work else []
+
+    @cached_property
+    def ranks_in_step(self) -> bool:
+        """Whether the run has several ranks that took their steps together, and so wait for each other."""
+        ranked = [rows[~np.isnan(rows["rank"]) & ~rows["evaluating"]] for rows in self._work.values()]
+        return any(work.in_step(rows, "rank") for rows in ranked if len(rows))
+
+    @cached_property
+    def lanes(self) -> list[Lane]:
+        """Where the time went: a lane for each rank, or for each device if the run has no ranks."""
+        lanes = list(self._lanes_of_ranks()) or list(self._lanes_of_devices())
+        for lane in lanes:
+            split_time(lane, self.stacks, self.counted, self._evaluating(lane))
+        if self.ranks_in_step:
+            _find_waits_for_peers(lanes)
+        return lanes
+
+    @cached_property
+    def _work(self) -> dict[str, WorkRows]:
+        return work.rows_by_unit(self.recording.work)
+
+    @property
+    def _training(self) -> WorkRows:
+        return self.speeds[0].rows if self.speeds else np.zeros(0, WORK_ROW)
+
+    def _evaluating(self, lane: Lane) -> SpanClock:
+        """A run that only evaluates has that as its work."""
+        rows = np.concatenate(
+            [self._training[:0], *(rows[rows["evaluating"]] for rows in self._work.values())]
+        )
+        rows = rows[:0] if self._training["evaluating"].any() else rows
+        return work.covered_by(rows if lane.rank is None else rows[rows["rank"] == lane.rank])
+
+    def _lanes_of_ranks(self) -> Iterator[Lane]:
+        stacks, training = self.stacks.rows, self._training
+        ranks = np.unique(np.concatenate([stacks["rank"], training["rank"]]))
+        ranks = ranks[~np.isnan(ranks)]
+        if len(ranks) < 2:
+            return
+        tables = [table[["rank", "node", "pid"]] for table in (self.recording.stacks, self.recording.work)]
+        members = pd.concat(table.drop_duplicates() for table in tables if len(table))
+        for rank, own in members.groupby("rank"):
+            node = own["node"].iloc[0]
+            # A process learns its rank only some time after it starts.
+            processes = work.process_keys(own)
+            yield Lane(
+                self._device_of(node, own["pid"]),
+                int(own["rank"].iloc[0]),
+                node,
+                stacks[np.isin(stacks["process"], processes)],
+                training[training["rank"] == rank],
+            )
+
+    def _device_of(self, node: str | None, pids: "pd.Series[int]") -> SampledDevice | None:
+        """A rank often has a small context on the first GPU too, so its own is where it holds the most memory."""
+        near = {device.id: device for device in self.devices if self._same_node(device, node)}
+        listed = self.recording.processes
+        listed = listed[listed["pid"].isin(pids) & listed["device"].isin(near)]
+        if len(listed):
+            return near[listed["device"].iloc[listed["memory"].fillna(0).argmax()]]
+        return next(iter(near.values())) if len(near) == 1 else None
+
+    def _same_node(self, device: SampledDevice, node: str | None) -> bool:
+        """On a single machine, the sampler and the program may know the node by different names."""
+        return self._one_machine or device.facts["node"] == node
+
+    @cached_property
+    def _one_machine(self) -> bool:
+        tables = self.recording.devices, self.recording.stacks, self.recording.work
+        return all(table["node"].nunique() <= 1 for table in tables)
+
+    def _lanes_of_devices(self) -> Iterator[Lane]:
+        stacks, training = self.stacks.rows, self._training
+        if not self.devices:
+            yield Lane(None, None, None, stacks, training)
+        for device in self.devices:
+            own = self._processes_feeding(device) if len(stacks) or len(training) else ()
+            rows = stacks[np.isin(stacks["process"], own)], training[np.isin(training["process"], own)]
+            yield Lane(device, None, device.facts["node"], *rows)
+
+    def _processes_feeding(self, device: SampledDevice) -> Any:
+        """The processes that the driver listed on a device, or if none of those reported, all on its node."""
+        reporting = self._reporting_processes
+        near = reporting if self._one_machine else reporting[reporting["node"] == device.facts["node"]]
+        listed = self.recording.processes
+        seen = near[near["pid"].isin(listed["pid"][listed["device"] == device.id])]
+        return (seen if len(seen) else near)["key"].to_numpy()
+
+    @cached_property
+    def _reporting_processes(self) -> pd.DataFrame:
+        tables = (table[["node", "pid"]] for table in (self.recording.stacks, self.recording.work))
+        found = pd.concat([table.drop_duplicates() for table in tables if len(table)])
+        return found.assign(key=work.process_keys(found))
+
+
+def _find_waits_for_peers(lanes: list[Lane]) -> None:
+    """Move the time that ranks spent waiting for each other from `compute` to `peers`.
+
+    A rank that waits inside a collective keeps its GPU busy. Ranks in step do equal work, so whatever one computes
+    beyond the least is such waiting. If instead one GPU is slow, all are equally busy, and the waiting ones have
+    fewer SMs active.
+    """
+    least = min(lane.seconds["compute"] for lane in lanes)
+    activity = [lane.device.series("sm_active").mean if lane.device else np.nan for lane in lanes]
+    models = {(lane.device.facts["name"], lane.device.facts["profile"]) for lane in lanes if lane.device}
+    most = np.max(activity) if len(models) == 1 else np.nan
+    for lane, active in zip(lanes, activity, strict=True):
+        equally_busy = least >= 0.9 * lane.seconds["compute"]
+        working = least * active / most if equally_busy and active < _SPINNING * most else least
+        lane.seconds["peers"] += lane.seconds["compute"] - working
+        lane.seconds["compute"] = working

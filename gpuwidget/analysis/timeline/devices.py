@@ -1,0 +1,111 @@
+"""Each working device's samples as plain arrays, which is what keeps findings cheap enough for a live panel."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuwidget.analysis.description import working_facts
+from gpuwidget.metrics import BUSY, METRICS
+from gpuwidget.recording.clock import Flags, Floats
+from gpuwidget.recording.model import Recording
+from gpuwidget.units import MIB
+
+SMALLEST_CONTEXT = 64 * MIB
+"""A process that holds less memory than this, as a server's X does, is not computing."""
+_LEAST_BUSY = 1
+"""Percent. This is far below what findings call busy, because a program that barely uses its GPU still uses it."""
+
+
+class Series(NamedTuple):
+    """The known values of one metric on one device, in order of time."""
+
+    elapsed: Floats
+    dt: Floats
+    values: Floats
+
+    @property
+    def seconds(self) -> float:
+        """The time that the samples cover."""
+        return float(self.dt.sum())
+
+    @property
+    def mean(self) -> float:
+        """Weighted by time; NaN if there are no samples."""
+        return float((self.values * self.dt).sum() / self.seconds) if len(self.dt) else np.nan
+
+    def share(self, chosen: Flags) -> float:
+        """The fraction of the time that the chosen samples cover."""
+        return float(self.dt[chosen].sum() / self.seconds)
+
+    def quantile(self, fraction: float) -> float:
+        """The value under which this fraction of the time lies."""
+        order = np.argsort(self.values)
+        return float(self.values[order[np.searchsorted(np.cumsum(self.dt[order]), fraction * self.seconds)]])
+
+    def where(self, chosen: Flags | slice) -> "Series":
+        """The chosen samples."""
+        return Series(self.elapsed[chosen], self.dt[chosen], self.values[chosen])
+
+    def between(self, first: float, last: float) -> "Series":
+        """The samples that end from `first` to `last`."""
+        return self.where(slice(self.elapsed.searchsorted(first), self.elapsed.searchsorted(last, "right")))
+
+
+def busy_of(gpu_util: Floats, engine_active: Floats) -> Floats:
+    """Busy is the first of the two metrics in `BUSY` where a device has it, and the second elsewhere."""
+    return np.where(np.isnan(gpu_util), engine_active, gpu_util)
+
+
+def in_use(busy: Floats, memory: Floats) -> Flags:
+    """Whether each sample may show a program at work. An A100's slices report no activity, so memory must tell."""
+    return np.where(np.isnan(busy), ~(memory < SMALLEST_CONTEXT), busy >= _LEAST_BUSY)
+
+
+class Columns(dict[str, Floats]):
+    """A recording's sample columns, fetched on first use. "busy" is one more."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._samples = recording.samples
+
+    def __missing__(self, name: str) -> Floats:
+        busy = name == "busy"
+        self[name] = busy_of(*(self[metric] for metric in BUSY)) if busy else self._samples[name].to_numpy()
+        return self[name]
+
+
+class SampledDevice:
+    """One working device with its samples. A slice's board metrics are its board's."""
+
+    def __init__(
+        self, facts: dict[str, Any], columns: Columns, rows: NDArray[np.intp], board_rows: NDArray[np.intp]
+    ) -> None:
+        self.facts = facts
+        """Its row of `Recording.devices`, with its id under "device"."""
+        self.id: str = facts["device"]
+        self.rows = rows
+        """Its places in `Recording.samples`, in order of time."""
+        self._columns = columns
+        self._board_rows = board_rows
+
+    def series(self, metric: str) -> Series:
+        """The metric's known values."""
+        rows = self._board_rows if metric in METRICS and METRICS[metric].scope == "board" else self.rows
+        values = self._columns[metric][rows]
+        known = np.isfinite(values)
+        rows = rows[known]
+        return Series(self._columns["elapsed"][rows], self._columns["dt"][rows], values[known])
+
+
+def sampled_devices(recording: Recording, columns: Columns) -> list[SampledDevice]:
+    """One for each working device."""
+    ids = list(recording.devices.index)
+    codes = recording.samples["device"].cat.codes.to_numpy()
+    codes = np.where(columns["dt"] > 0, codes, -1)  # A row that covers no time has no weight.
+    order = np.lexsort((columns["elapsed"], codes))
+    starts = np.searchsorted(codes[order], np.arange(len(ids) + 1))
+    rows = {device: order[starts[at] : starts[at + 1]] for at, device in enumerate(ids)}
+    return [
+        SampledDevice(facts, columns, rows[facts["device"]], rows.get(facts["parent"], rows[facts["device"]]))
+        for facts in working_facts(recording)
+    ]

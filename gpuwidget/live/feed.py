@@ -1,0 +1,172 @@
+"""What a panel shows: a live journal, a recording that is being written elsewhere, or a finished one."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gpuwidget.analysis.figures import Figures
+from gpuwidget.analysis.outcome import outcome_from
+from gpuwidget.analysis.post_mortem import post_mortem
+from gpuwidget.errors import Error
+from gpuwidget.live.diagnosis import LONGEST_WINDOW, LiveDiagnosis, diagnose_whole
+from gpuwidget.live.journal_run import JournalRun
+from gpuwidget.live.messages import troubles
+from gpuwidget.live.run import PanelRun, SavedRun
+from gpuwidget.loading import load
+from gpuwidget.recording import files
+from gpuwidget.recording.journal_reader import read_journal
+from gpuwidget.recording.model import Recording
+from gpuwidget.sampling.client.liveness import writer_is_gone
+
+DIAGNOSIS_SECONDS = 1.0
+
+Clock = Callable[[], float]
+
+
+class Feed:
+    """A finished recording."""
+
+    mode = "saved"
+    cell_running = False
+    """A cell of the panel's own kernel is running."""
+    sample_age: float | None = None
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        figures = Figures(recording)
+        self.run: PanelRun = SavedRun(figures)
+        last_words = post_mortem(recording)
+        self._status = {
+            "state": figures.outcome.state,
+            "notices": [note for note in figures.caveats(simulated=False) if note not in last_words],
+            "ending": last_words or None,
+            "diagnosis": diagnose_whole(figures),
+        }
+
+    def advance(self) -> bool:
+        """Catch up, and say whether anything was new."""
+        return False
+
+    def status(self) -> dict[str, Any]:
+        return self._status
+
+    def recording(self, name: str) -> Recording:
+        """All of it, to be saved under that name. It may be called in any thread."""
+        return self._recording
+
+
+class JournalFeed(Feed):
+    """A panel's own journal, or one that is followed."""
+
+    def __init__(self, mode: str, path: Path, label: str | None, clock: Clock) -> None:
+        self.mode, self._label, self._clock = mode, label, clock
+        self.run = self._journal = JournalRun(path)
+        self._grown_at = self._clock() - max(
+            0.0, time.time() - os.fstat(self._journal.file.fileno()).st_mtime
+        )
+        self._journal.advance()
+        self._diagnosis = LiveDiagnosis(self._journal, of_this_kernel=self.mode == "local")
+        self._diagnosed: tuple[float, dict[str, Any] | None] = 0.0, None
+        self._abandoned = self._is_abandoned()
+        self._ending: list[str] | None = None
+
+    @property
+    def cell_running(self) -> bool:  # type: ignore[override]
+        return self.mode != "follow" and self._journal.cell_running and not self._over
+
+    @property
+    def sample_age(self) -> float | None:  # type: ignore[override]
+        newest = self._journal.newest_sample
+        return newest and self._clock() - self._grown_at + max(0.0, self._journal.now - newest)
+
+    @property
+    def _over(self) -> bool:
+        return self._abandoned or self._journal.state.end is not None
+
+    def advance(self) -> bool:
+        if grown := self._journal.advance():
+            self._grown_at, self._ending = self._clock(), None
+        self._abandoned = not grown and (self._abandoned or self._is_abandoned())
+        return grown
+
+    def _is_abandoned(self) -> bool:
+        state = self._journal.state
+        return state.end is None and writer_is_gone(state, self._clock() - self._grown_at)
+
+    def status(self) -> dict[str, Any]:
+        run, end = self._journal, self._journal.state.end
+        if self._over:
+            cut_short = end is None or bool(end.fields.get("interrupted"))
+            state: str = outcome_from(run.info, cut_short=cut_short, running=False).state
+        elif run.newest_sample:
+            state = "live"
+        else:
+            state = "waiting" if run.state.sampling and not run.numbers else "starting"
+        if self._over and self._ending is None:
+            self._ending = post_mortem(run.recent(run.now - LONGEST_WINDOW))
+        if self._clock() >= self._diagnosed[0]:
+            started, diagnosis = time.thread_time(), self._diagnosis.update()
+            pause = max(DIAGNOSIS_SECONDS, min(8.0, 10 * (time.thread_time() - started)))
+            self._diagnosed = self._clock() + pause, diagnosis
+        return {
+            "state": state,
+            "notices": [*run.state.notices(), *troubles(run)],
+            "ending": self._ending or None,
+            "diagnosis": self._diagnosed[1],
+        } | ({"label": self._label} if self._label else {})
+
+    def recording(self, name: str) -> Recording:
+        recording = read_journal(files.chunks(self._journal.file.fileno()), "The panel's journal")
+        if self.mode == "follow":
+            return replace(recording, label=self._label or recording.label, running=not self._over)
+        # A journal without an end is an interrupted run to its reader, but this one is merely in use.
+        return replace(recording, label=self._label or name, interrupted=recording.interrupted and self._over)
+
+
+class FeedOpener:
+    """Gives the feed to show. For a path that a job records to, that is first the journal, then the sealed
+    file, and a new journal if the job is started again."""
+
+    def __init__(
+        self, mode: str, target: Path | Recording, label: str | None = None, clock: Clock = time.monotonic
+    ) -> None:
+        self._mode, self._target, self._label, self.clock = mode, target, label, clock
+        self._feed: Feed | None = None
+        self._identity: tuple[int, int] | None = None
+
+    def feed(self) -> Feed:
+        """Raises Error if there is nothing that can be read."""
+        target = self._target
+        try:
+            if isinstance(target, Recording):
+                self._feed = self._feed or Feed(target)
+            elif self._mode == "follow":
+                self._follow(target)
+            elif self._mode == "saved":
+                self._feed = self._feed or Feed(load(target, label=self._label))
+            else:
+                self._feed = self._feed or JournalFeed(self._mode, target, self._label, self.clock)
+        except OSError as error:
+            raise Error(f"Cannot read {target}: {error.strerror}.") from error
+        if self._feed is None:
+            raise Error(f"{target} no longer exists.")
+        return self._feed
+
+    def _follow(self, sealed: Path) -> None:
+        for path in (files.journal_path(sealed), sealed):
+            # Opening it anew also makes NFS show what another node has appended.
+            with suppress(FileNotFoundError), path.open("rb") as file:
+                found = os.fstat(file.fileno())
+                identity = found.st_ino, found.st_mtime_ns if path == sealed else 0
+                if identity != self._identity:
+                    self._feed = (
+                        Feed(load(path, label=self._label))
+                        if path == sealed
+                        else JournalFeed("follow", path, self._label, self.clock)
+                    )
+                    self._identity = identity
+                return
