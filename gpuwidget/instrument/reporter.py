@@ -159,6 +159,7 @@ class Reporter:
             _, (moment, memory) = self._before_reset.popitem()
             if memory not in before:
                 recipients.send("allocator", moment, **identity.process, **memory._asdict())
+                before = {memory}
         began = time.thread_time()
         self._memory = set(read_memory())
         self._memory_due = now + min(LONGEST_MEMORY_PAUSE, (time.thread_time() - began) / MEMORY_COST)

@@ -56,8 +56,6 @@ class SpanMarker:
         self._entered: list[tuple[OpenSpan, str | None]] = []
 
     def __enter__(self) -> None:
-        if is_traced():
-            return
         name, outer, cell = self._name, _innermost.get(), cells.running
         listening = reporter.listening()
         if listening and self._sync:
@@ -73,8 +71,6 @@ class SpanMarker:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if is_traced():
-            return
         opened, outer = self._entered.pop()
         _innermost.set(outer)
         try:

@@ -38,3 +38,10 @@ def amounts(recording):
 
 def parents(recording):
     return list(zip(recording.spans["name"], recording.spans["parent"], strict=True))
+
+
+def by_phase(recording):
+    return {
+        phase: rows.groupby("unit")["amount"].sum().to_dict()
+        for phase, rows in recording.work.groupby("phase")
+    }

@@ -18,7 +18,7 @@ def attach(optim: Any, patches: Patches) -> None:
 
     def after_step(optimizer: Any, arguments: Any, keywords: Any) -> None:
         if is_traced():
-            signs.stepped_in_graph = True  # An assignment is all that compiled code can do for us.
+            loop.stepped_in_graph = True
         else:
             patches.guarded(signs.stepped, optimizer)
 
@@ -44,14 +44,11 @@ class _Signs:
     """Passes the signs on to the training loop, and knows which model has left training mode."""
 
     def __init__(self) -> None:
-        self.stepped_in_graph = self._trained = False
+        self._trained = False
         self._evaluated: Callable[[], Any] | None = None
         self._frozen: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def backward(self, *_: Any, **__: Any) -> None:
-        if self.stepped_in_graph:
-            self.stepped_in_graph = False
-            loop.post(loop.stepped, 0, get_ident())
         self._train()
         loop.post(loop.backward)
 

@@ -87,6 +87,8 @@ class TrainingLoop:
     def reset(self, phase: str = "") -> None:
         """Forget everything. A loader's worker keeps the `phase` that it was forked in."""
         self._events.clear()
+        self.stepped_in_graph = False
+        """A compiled optimizer sets this, because compiled code can make an assignment but cannot `post`."""
         self.history = LoopHistory()
         self.thread: int | None = None
         """The thread that takes the steps."""
@@ -119,6 +121,9 @@ class TrainingLoop:
 
     def post(self, event: Callable[..., None], *arguments: Any) -> None:
         """Have one of the event methods below called, with the present time before the `arguments`."""
+        if self.stepped_in_graph:
+            self.stepped_in_graph = False
+            self.post(self.stepped, 0, threading.get_ident())
         self._events.append((event, monotonic(), arguments))
 
     def catch_up(self) -> None:

@@ -1,4 +1,5 @@
 import random
+import runpy
 import sys
 import threading
 import time
@@ -71,7 +72,7 @@ def test_text_false_stores_no_path_or_source_and_stacks_false_nothing(sink):
     joining.leave(bare)
     joining.leave(off)
     rows = sink.recording.stacks
-    assert rows["where"][rows["inside"] == "secret_method"].str.fullmatch(r"test_stacks\.py:\d+").all()
+    assert rows["where"][rows["inside"] == "secret_method"].str.fullmatch(r"test_sampling\.py:\d+").all()
     assert b"value of a variable" not in sink.journal
     assert bare.recording.stacks["seconds"].sum() > 0
     assert [word for word in (b"secret", b".py") if word in bare.journal] == []
@@ -123,3 +124,44 @@ def test_sampling_keeps_none_of_the_users_variables_alive():
     log = stack_log.StackLog()
     assert step()() is None
     assert len(log._seconds) == 1
+
+
+def called_through(*calls):
+    """The place of a stack of these "module:function" calls, the outermost first. `train` is the user's module."""
+    call = lambda: read_stack(sys._getframe(1))  # noqa: E731
+    for line, (module, name) in reversed(list(enumerate((entry.split(":") for entry in calls), 1))):
+        file = "/home/me/train.py" if module == "train" else f"/lib/site-packages/{module}.py"
+        names = {"__name__": module, "call": call}
+        exec(compile("\n" * (line - 1) + f"def {name}(): return call()", file, "exec"), names)
+        call = names[name]
+    return call()
+
+
+@pytest.mark.parametrize(
+    ("calls", "activity", "line"),
+    [
+        ("train:main datasets.arrow_dataset:map train:embed torch.nn.modules.module:forward", "gpu_call", 3),
+        ("train:main datasets.arrow_dataset:map datasets.arrow_writer:write_batch", "data", 1),
+        ("train:main torch.utils.data.dataloader:__next__ train:load torch.serialization:save", "data", 3),
+        (
+            "train:main transformers.trainer:_save_checkpoint train:state_dict safetensors.torch:save",
+            "checkpoint",
+            1,
+        ),
+        ("train:main orbax.checkpoint.checkpoint_manager:save", "checkpoint", 1),
+        ("train:main torch.autograd.function:save_for_backward", "gpu_call", 1),
+        ("train:main train:save", "python", 2),
+        ("train:main torch.distributed.distributed_c10d:all_gather_object socket:readinto", "peers", 1),
+        ("train:main jax._src.interpreters.partial_eval:trace_to_jaxpr_dynamic train:loss", "compile", 1),
+    ],
+)
+def test_saving_compiling_and_waiting_for_peers_are_put_down_to_the_line_that_asked(calls, activity, line):
+    place = called_through(*calls.split())
+    assert (place.activity, place.where) == (activity, f"train.py:{line}")
+
+
+def test_a_lines_text_is_masked_as_part_of_its_file(tmp_path):
+    script = tmp_path / "train.py"
+    script.write_text('place = ("""\npassword=hunter2 """, read(frame()))[1]  # private\n')
+    names = runpy.run_path(str(script), {"read": read_stack, "frame": sys._getframe})
+    assert names["place"].text == ", read(frame()))[1]"

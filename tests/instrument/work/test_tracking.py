@@ -1,7 +1,10 @@
+import copy
 import io
 import math
 import pickle
+import threading
 import weakref
+from collections.abc import Iterator, Sized
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -48,13 +51,65 @@ def test_the_item_that_a_loop_breaks_on_counts(sink):
     assert amounts(sink.recording) == {"steps": 3}
 
 
-def test_it_looks_like_what_it_wraps():
-    class Loader(list):
-        batch_size = 8
+class Loader(list):
+    batch_size = 8
 
-    assert (len(gw.track(Loader("abc"))), gw.track(Loader()).batch_size) == (3, 8)
-    assert not hasattr(gw.track(letter for letter in "abc"), "__len__")
-    assert list(pickle.loads(pickle.dumps(gw.track([1, 2])))) == [1, 2]
+    def __iter__(self):
+        self.started = True
+        return Flaky()
+
+
+def test_it_stands_in_for_what_it_wraps():
+    loader = Loader("abc")
+    tracked = gw.track(loader)
+    tracked.batch_size, tracked._private = 2, 3
+    assert (loader.batch_size, loader._private, tracked.batch_size) == (2, 3, 2)
+    assert (isinstance(tracked, Loader), len(tracked), tracked[1], repr(tracked)) == (
+        True,
+        3,
+        "b",
+        repr(loader),
+    )
+    assert not isinstance(tracked, Iterator)
+    items = iter(tracked)
+    assert (loader.started, len(items), iter(items) is items, isinstance(items, Flaky)) == (
+        True,
+        3,
+        True,
+        True,
+    )
+    assert type(type(tracked)("xy")) is Loader
+
+
+def test_it_lacks_what_its_iterable_lacks():
+    tracked = gw.track(letter for letter in "abc")
+    assert [
+        name for name in ("__len__", "__getitem__", "__enter__", "__call__") if hasattr(tracked, name)
+    ] == []
+    assert (isinstance(tracked, Sized), bool(tracked), list(tracked)) == (False, True, ["a", "b", "c"])
+
+
+@pytest.mark.parametrize(
+    "clone", [copy.copy, copy.deepcopy, lambda tracked: pickle.loads(pickle.dumps(tracked))]
+)
+def test_a_copy_counts_too(sink, clone):
+    assert list(clone(gw.track([1, 2], "tokens", 5))) == [1, 2]
+    assert amounts(sink.recording) == {"tokens": 10}
+
+
+def test_a_with_block_counts_and_closes(sink):
+    with gw.track(file := io.StringIO("a\nb\n"), "lines") as lines:
+        assert list(lines) == ["a\n", "b\n"]
+    assert (file.closed, amounts(sink.recording)) == (True, {"lines": 2})
+
+
+def test_threads_can_be_inside_next_at_once(sink):
+    together, numbers = threading.Barrier(4, timeout=30), iter(range(200))
+    items = gw.track(map(lambda number: (together.wait(), number)[1], numbers))  # noqa: C417
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(pool.map(next, [items] * 200)) == list(range(200))
+    del items
+    assert amounts(sink.recording) == {"steps": 200}
 
 
 class Flaky:
