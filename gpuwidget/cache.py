@@ -9,17 +9,19 @@ LOG_LIMIT = 256 << 10
 
 
 def cache_folder() -> Path:
-    """Not /tmp, which is often memory and counts against the job. It may not exist yet."""
+    """The folder, which may not exist yet. /tmp would not do: it is often memory, and counts against the job."""
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "gpuwidget"  # noqa: PTH111
 
 
 def make_cache_folder() -> Path:
+    """The cache folder, made private if it is new."""
     folder = cache_folder()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
 
 
 def log_path() -> Path:
+    """The file that the supervisors and samplers write their errors to."""
     return cache_folder() / "children.log"
 
 
@@ -35,7 +37,7 @@ def open_log() -> int:
 
 
 def _trim(descriptor: int) -> None:
-    """In place, since other children have the file open."""
+    """Keep only the newest part of a long log. This is done in place, since other processes have it open."""
     with suppress(OSError):
         if (size := os.fstat(descriptor).st_size) > LOG_LIMIT:
             newest = os.pread(descriptor, LOG_LIMIT // 4, size - LOG_LIMIT // 4)
@@ -50,7 +52,7 @@ class _TrimmingHandler(logging.StreamHandler):  # type: ignore[type-arg]
 
 
 def log_to_stderr() -> None:
-    """For a child whose stderr came from `open_log`."""
+    """Log warnings and crashes, in a process whose stderr came from `open_log`."""
     import faulthandler
 
     faulthandler.enable()

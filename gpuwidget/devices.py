@@ -50,7 +50,7 @@ class Device:
 
     @property
     def id(self) -> str:
-        """The node plus the key, else the UUID, the bus or the index. It holds no comma or white space."""
+        """The node, and the first known of key, UUID, bus and index. It holds no comma or white space."""
         return re.sub(r"[,\s]", "_", f"{self.node}:{self.key or self.uuid or self.pci_bus or self.index}")
 
     @property
@@ -97,7 +97,10 @@ class Note(NamedTuple):
 
 
 def matches(device: Device, entry: str) -> bool:
-    """Whether one entry of the `devices` option names this device. Any UUID may be an unidentified one's."""
+    """Whether one entry of the `devices` option names this device.
+
+    A device that has not told its UUID matches any UUID.
+    """
     if entry in ("mine", "all"):
         return device.mine or entry == "all"
     if entry.isdecimal():

@@ -17,6 +17,8 @@ DeviceChoice = str | int | Sequence[str | int]
 
 @dataclass(frozen=True)
 class Options:
+    """Checked options in one plain form, which can be sent to a sampler as JSON. docs/api.md explains them."""
+
     devices: Sequence[str] = ("mine",)
     interval: float = 1.0
     gpm: bool = True
@@ -39,6 +41,7 @@ def check_options(
     hosts: str | Sequence[str] | None = None,
     neighbours: bool = False,
 ) -> Options:
+    """Turn what the user gave into `Options`, or raise an `Error` that names the mistake."""
     if not isinstance(interval, Real) or not MIN_INTERVAL <= float(interval) < math.inf:
         raise Error(f"interval must be a number of seconds, {MIN_INTERVAL} or more; got {interval!r}.")
     simulation = SIMULATIONS[0] if simulate is True else simulate or None

@@ -48,7 +48,7 @@ class Model(NamedTuple):
 
 
 def encode_profiles(profiles: Iterable[Profile]) -> str | None:
-    """The text of `Device.profiles`."""
+    """Profiles as the text that `Device.profiles` holds."""
     return " ".join(f"{p.name}:{p.sm_count}:{p.mem_total // MIB}" for p in profiles) or None
 
 
@@ -150,7 +150,7 @@ def gpu_share(
         return model.share(profile)
     if board_memory:
         return _share(profile, 7, board_memory)
-    # Of an unknown board, it takes at least what it takes of any that has it.
+    # The board is unknown, so give the smallest share that this profile takes of any model that offers it.
     shares = filter(None, (model.share(profile) for model in MODELS if model.offers(profile)))
     return min(shares, default=_share(profile, 7, None))
 
@@ -169,6 +169,7 @@ def _share(profile: str, compute_slices: int, memory: float | None) -> float | N
     if not parts or not int(parts["gi"]):
         return None
     slices = int(parts["gi"])
-    # Memory is dealt in eighths. A 3g always has four; without the board's size the rest get their minimum.
+    # A board's memory is dealt out in eighths. Without the board's size, assume the fewest eighths that the
+    # profile can have: four for a 3g, and otherwise one for each compute slice.
     eighths = round(8 * int(parts["gb"]) * GIB / memory) if memory else 4 if slices == 3 else slices
     return min(1.0, max(slices / compute_slices, eighths / 8)) * int(parts["ci"] or slices) / slices

@@ -23,7 +23,7 @@ def reserve_standard_descriptors() -> None:
 
 @contextmanager
 def forgiving_streams() -> Iterator[None]:
-    """For a command: what stdout cannot encode is escaped, and a broken stderr leaves the exit status alone."""
+    """Around a command, escape what stdout cannot encode, and keep a broken stderr from changing the exit status."""
     reserve_standard_descriptors()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -39,7 +39,7 @@ def forgiving_streams() -> Iterator[None]:
 
 @contextmanager
 def naming_full_stdout() -> Iterator[None]:
-    """For a command: output that a full disk or quota refuses is an `Error`. Named files report their own."""
+    """Around a command, turn a full disk or quota behind stdout into an `Error`."""
     try:
         try:
             yield

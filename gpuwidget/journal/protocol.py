@@ -67,7 +67,7 @@ def parse_sample(line: bytes, columns: Sequence[str]) -> tuple[str, dict[str, fl
 
 
 def host_line(time: float, node: str, dt: float, use: tuple[float, float, int, int]) -> str:
-    """`use` has the values of `HOST_COLUMNS`."""
+    """A row of the program's CPU and memory on one node. `use` has the values of `HOST_COLUMNS`."""
     return f"h,{time:.3f},{node},{dt:.3f},{use[0]:.0f},{use[1]:.0f},{use[2]},{use[3]}\n"
 
 

@@ -38,7 +38,7 @@ def from_nodes(nodes: Sequence[str], message: str) -> str:
 
 
 class JournalState:
-    """Events and fields that it does not know are ignored, so that later releases can add some."""
+    """The sum of a journal's events. Unknown events and fields are ignored, so that later releases can add some."""
 
     def __init__(self) -> None:
         self.devices: dict[str, DeviceState] = {}
@@ -130,7 +130,10 @@ class JournalState:
         return {key: notice for (_, key), notice in self._notices.items()}
 
     def notices(self) -> list[str]:
-        """Standing messages. That a vendor is absent matters only on a node with no device and no other message."""
+        """The standing messages, each once however many nodes gave it.
+
+        A message that a vendor's driver is absent is shown only for a node with no device and no other message.
+        """
         equipped = {node_of(device) for device in self.devices}
         if any(self._unmatched.values()):
             equipped |= {node for node, _ in self._notices}

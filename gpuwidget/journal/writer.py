@@ -9,7 +9,7 @@ SYNC_SECONDS = 5.0
 
 
 class JournalWriter:
-    """Never raises: `failure` says why the journal has stopped growing."""
+    """Appends to a descriptor. It never raises; `failure` says why the journal has stopped growing."""
 
     def __init__(self, descriptor: int, *, sync: bool) -> None:
         self._descriptor = descriptor
@@ -32,7 +32,7 @@ class JournalWriter:
             self.failure = error.strerror
 
     def _sync_forever(self) -> None:
-        """Lets other nodes follow the file, and bounds what a dying node loses. It can block, so it has a thread."""
+        """Syncing lets other nodes follow the file and bounds what a dying node loses. It can block, hence the thread."""
         while True:
             time.sleep(SYNC_SECONDS)
             with suppress(OSError):

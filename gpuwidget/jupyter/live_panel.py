@@ -15,6 +15,7 @@ from gpuwidget.jupyter.panel import Panel
 from gpuwidget.jupyter.registry import own_registry
 from gpuwidget.options import Options
 from gpuwidget.recording import files, panel_files
+from gpuwidget.threads import signals_blocked
 
 if TYPE_CHECKING:
     from gpuwidget.recording.model import Recording
@@ -46,8 +47,9 @@ class LivePanel(Panel):
 
     @property
     def recording(self) -> "Recording":
-        from gpuwidget.loading import load
-        from gpuwidget.recording.journal_reader import read_journal
+        with signals_blocked():  # numpy and pyarrow start threads as they load
+            from gpuwidget.loading import load
+            from gpuwidget.recording.journal_reader import read_journal
 
         # On NFS, an open file is lost when another node removes it, so a sealed copy comes first.
         if (sealed := panel_files.sealed_path(Path(self._entry.path))).exists():

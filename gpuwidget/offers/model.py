@@ -22,7 +22,7 @@ class Offer:
     profile: str | None = None
     """The MIG profile, or None for the whole GPU."""
     price: float | None = None
-    """For an hour, in the site's currency."""
+    """The price of an hour, in the site's currency."""
     sbatch: str | None = None
     """The options that ask for it, as they are written on a command line."""
 

@@ -23,25 +23,25 @@ NAME = "gpuwidget.toml"
 VARIABLE = "GPUWIDGET_CONFIG"
 
 
-class Found(NamedTuple):
+class SiteFile(NamedTuple):
     """A site file."""
 
     path: Path
     place: str
-    """Where that is, in words that name no user."""
+    """Where the file is, in words that name no user."""
 
 
-def find_site_file() -> Found | None:
+def find_site_file() -> SiteFile | None:
     """$GPUWIDGET_CONFIG, else the first gpuwidget.toml in the user's, environment's or system's folders."""
     if named := os.environ.get(VARIABLE):
-        return Found(Path(named).expanduser(), f"${VARIABLE}")
+        return SiteFile(Path(named).expanduser(), f"${VARIABLE}")
     system = [*platformdirs.site_config_dir(multipath=True).split(os.pathsep), "/etc"]
     folders = [
         (platformdirs.user_config_dir(), "the user's"),
         (f"{sys.prefix}/etc", "the environment's"),
         *((folder, "the system's") for folder in system),
     ]
-    candidates = (Found(Path(folder, NAME), f"{whose} {NAME}") for folder, whose in folders)
+    candidates = (SiteFile(Path(folder, NAME), f"{whose} {NAME}") for folder, whose in folders)
     return next((found for found in candidates if os.access(found.path, os.F_OK)), None)
 
 

@@ -69,11 +69,11 @@ class Connection:
 
     @property
     def owned(self) -> bool:
-        """False in a forked worker."""
+        """Whether this process opened the connection, which a forked worker did not."""
         return os.getpid() == self._owner
 
     def send(self, event: str, /, at: float | None = None, **fields: Any) -> None:
-        """`at` is a reading of the monotonic clock."""
+        """Queue an event for the supervisor. `at` is its time on the monotonic clock, by default now."""
         if self.owned:
             lines = protocol.event_lines(at or time.monotonic(), "", event, **fields).encode()
             with self._lock:
@@ -179,7 +179,10 @@ class Listener:
             peer.tell(lines)
 
     def finish_orphans(self, now: float) -> None:
-        """End the spans of killed processes, at their death. One that dies with the run stays open to its end."""
+        """End the spans that a killed process left open, at the time of its death.
+
+        This waits a few seconds, so that a span that dies along with the whole run stays open to the run's end.
+        """
         while self._orphans and now - self._orphans[0][1] > ORPHAN_SECONDS:
             peer, died_at = self._orphans.pop(0)
             for span in peer.open_spans:

@@ -1,4 +1,4 @@
-"""Starts our own modules as child processes, and writes to them without ever waiting."""
+"""The command line and the environment with which our own modules run as separate processes."""
 
 import json
 import os
@@ -28,7 +28,7 @@ def local_node() -> str:
 
 
 def python_command(module: str, settings: dict[str, Any], python: Sequence[str] = ()) -> list[str]:
-    """Run `main(settings)` of a module of this package, by default with this Python and all that it finds."""
+    """A command that runs `main(settings)` of one of our modules, by default with this Python and its path."""
     package_parent = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))  # noqa: PTH120
     path = [] if python else dict.fromkeys([package_parent, *filter(None, sys.path)])
     code = (
@@ -38,7 +38,10 @@ def python_command(module: str, settings: dict[str, Any], python: Sequence[str] 
 
 
 def child_environment(watched: Mapping[str, str] | None = None) -> dict[str, str]:
-    """Our own environment, or a watched process's. Its Python may be another, so Python's settings stay ours."""
+    """The environment for one of our processes, based on ours or on that of a `watched` process.
+
+    The watched process may run another Python, so the PYTHON* variables are always ours.
+    """
     environment = dict(os.environ if watched is None else watched)
     for name in [name for name in environment if name.startswith("PYTHON") or name == CHANNELS]:
         del environment[name]

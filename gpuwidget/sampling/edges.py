@@ -6,10 +6,10 @@ from gpuwidget.journal.protocol import Event
 from gpuwidget.pacing import Budget
 
 EDGE_ORDER = b"edge "
-"""Followed by its time on the supervisor's clock, how long ago that was, and 1 for a beginning."""
+"""The order to sample an edge. Its time on the supervisor's clock follows, then its age, then 1 for a beginning."""
 SHORTEST_SPAN = 0.2
 SHORTEST_GAP = 0.05
-"""The ranks of a job reach the same edge at nearly the same time."""
+"""Edges closer than this count as one, since the ranks of a job reach the same edge at nearly the same time."""
 
 
 class Edge(NamedTuple):
@@ -20,7 +20,7 @@ class Edge(NamedTuple):
 
 
 class Edges:
-    """Keeps the rate of extra samples bounded."""
+    """Picks the edges that get an extra sample, and keeps the rate of those bounded."""
 
     def __init__(self, interval: float) -> None:
         self._open: dict[object, tuple[float, bool]] = {}

@@ -47,7 +47,7 @@ class Launcher:
             self._settings["channel"] = channel
 
     def nodes(self) -> Sequence[str]:
-        """Empty until they are known."""
+        """The names of the nodes to sample. It is empty until they are known."""
         return [local_node()]
 
     def facts(self) -> dict[str, str]:
@@ -68,7 +68,7 @@ class Launcher:
         return python_command("sampling.sampler", self._settings | settings)
 
     def outlived(self, moment: float) -> bool:
-        """Whether what we watch is known to have gone on after that moment."""
+        """Whether the watched job is known to have gone on after that moment."""
         return True
 
     def obstacle(self, node: str) -> str | None:
@@ -76,7 +76,7 @@ class Launcher:
         return None
 
     def explain_link(self, status: int, last_words: str) -> SamplerExit:
-        """Why the command itself ended."""
+        """Why the command that leads to the samplers has ended. On this machine, that is the sampler itself."""
         return self.explain_exit(128 - status if status < 0 else status, last_words)
 
     def explain_exit(self, status: int, last_words: str) -> SamplerExit:

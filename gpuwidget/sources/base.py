@@ -77,7 +77,7 @@ class Reading:
             self.miss(metric, IMPOSSIBLE, source, scope)
 
     def set_all(self, values: Iterable[tuple[str, float]], source: str) -> None:
-        """`set` for each metric and value, at half the cost."""
+        """Do what `set` does for each metric and value, at half the cost."""
         note, ranges, known, notes = _measured(self._scope, source), self._ranges, self.values, self.notes
         for metric, value in values:
             low, high = ranges[metric]
@@ -87,7 +87,7 @@ class Reading:
                 self.miss(metric, IMPOSSIBLE, source)
 
     def most(self, metric: str) -> float:
-        """The highest value that is believed."""
+        """The highest value of this metric that the device could have."""
         return self._ranges[metric][1]
 
     def miss(
@@ -125,7 +125,7 @@ class SourceContext:
     notify: Callable[[str, str | None], None] = field(default=lambda key, message: None)
     """Show a standing message under a key, or withdraw it with None."""
     first_vendor: str | None = field(default=None, init=False)
-    """Of the first device found, on a machine that may have several vendors' GPUs."""
+    """The vendor of the first device found, on a machine that may have several vendors' GPUs."""
     _numbered_vendor: str | None = field(default=None, init=False)
 
     def assumes(self, *masks: str) -> bool:
@@ -136,7 +136,7 @@ class SourceContext:
     def choose(self, readings: Sequence[Reading]) -> list[Reading]:
         """Mark the devices that the user asked for, with their boards, and return those to be sampled."""
         self.first_vendor = self.first_vendor or next((r.device.vendor for r in readings), None)
-        # Each vendor counts from 0. Ordinals mean the first one's, lest `devices=0` add an integrated GPU.
+        # Each vendor counts from 0. Ordinals mean the first vendor's, or `devices=0` would add an integrated GPU.
         numbered = (r.device.vendor for r in readings if r.device.ordinal is not None)
         self._numbered_vendor = self._numbered_vendor or next(numbered, None)
         asked = [device for entry in self.options.devices for device in self._named(entry, readings)]

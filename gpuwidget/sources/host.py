@@ -112,7 +112,7 @@ def _cpu_seconds(process: psutil.Process) -> float:
 
 
 class UserProcesses(ProcessTree):
-    """Where there is no kernel to descend from: this user's processes on a node, or those of one Slurm job."""
+    """This user's processes on another node, or those of one Slurm job there. They have no common root to go by."""
 
     def __init__(self, job: str | None) -> None:
         super().__init__(os.getpid())

@@ -2,14 +2,14 @@
 
 import ctypes
 
-from gpuwidget.sources.amd import AmdSource
+from gpuwidget.sources.amd.source import AmdSource
 from gpuwidget.sources.base import DeviceSource, Reading, SourceContext, UnavailableError
-from gpuwidget.sources.intel import IntelSource
+from gpuwidget.sources.intel.source import IntelSource
 from gpuwidget.sources.simulated import SimulatedSource
 
 
 def open_sources(context: SourceContext) -> list[DeviceSource]:
-    """Constructors touch no driver: all that can fail or hang happens in `read`."""
+    """A source for each vendor. No driver is touched yet: all that can fail or hang happens in `read`."""
     if context.options.simulate:
         return [SimulatedSource(context)]
     return [_nvidia(context), AmdSource(context), IntelSource(context)]
@@ -17,7 +17,7 @@ def open_sources(context: SourceContext) -> list[DeviceSource]:
 
 def _nvidia(context: SourceContext) -> DeviceSource:
     try:
-        from gpuwidget.sources.nvml import NvmlSource
+        from gpuwidget.sources.nvml.source import NvmlSource
     except (ImportError, AttributeError):  # several packages install a module called pynvml
         return _ShadowedNvml()
     return NvmlSource(context)

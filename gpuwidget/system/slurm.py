@@ -97,7 +97,7 @@ def has_slingshot() -> bool:
 
 
 def show_job(job: str) -> JobDetails | None:
-    """None if Slurm does not know the job."""
+    """What Slurm says of the job, or None if it does not know it."""
     try:
         return parse_job(_scontrol("--details", "show", "job", job), job)
     except Error as error:
@@ -107,7 +107,7 @@ def show_job(job: str) -> JobDetails | None:
 
 
 def parse_job(text: str, wanted: str) -> JobDetails | None:
-    """The number of an array or a heterogeneous job lists all its parts; we want the one of that number."""
+    """Read `scontrol show job`. It lists every part of an array or a heterogeneous job, so pick the `wanted` one."""
     jobs = []
     for record in re.split(r"^(?=JobId=)", text, flags=re.MULTILINE):
         number = re.match(r"JobId=(\d+)", record)
@@ -123,7 +123,7 @@ def parse_job(text: str, wanted: str) -> JobDetails | None:
 
 
 def _count_gpus(gres: str) -> int:
-    """As in `gpu:2(IDX:0-1)` or `gpu:a100_1g.5gb:1(IDX:3),gpu:a100:1(IDX:0),nic:1`."""
+    """The GPUs in a list such as `gpu:2(IDX:0-1)` or `gpu:a100_1g.5gb:1(IDX:3),gpu:a100:1(IDX:0),nic:1`."""
     entries = re.sub(r"\(.*?\)", "", gres).split(",")
     return sum(
         int(found[1]) for entry in entries if (found := re.fullmatch(r"gpu:(?:.*:)?(\d+)", entry.strip()))

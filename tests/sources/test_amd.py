@@ -10,8 +10,8 @@ import pytest
 
 import gpuwidget as gw
 from gpuwidget.options import Options
-from gpuwidget.sources.amd import AmdSource
 from gpuwidget.sources.amd.kfd import read_topology
+from gpuwidget.sources.amd.source import AmdSource
 from gpuwidget.sources.amd.visibility import visible_nodes
 from gpuwidget.sources.base import SourceContext
 from gpuwidget.sources.drm import sysfs

@@ -11,8 +11,9 @@ import gpuwidget as gw
 from gpuwidget.options import Options
 from gpuwidget.sources.base import SourceContext
 from gpuwidget.sources.host import ProcessTree
-from gpuwidget.sources.intel import IntelSource, handles
+from gpuwidget.sources.intel import handles
 from gpuwidget.sources.intel.clients import BusyTime
+from gpuwidget.sources.intel.source import IntelSource
 from gpuwidget.sources.intel.visibility import claims
 from gpuwidget.sources.reasons import WARMING_UP
 from tests.helpers import record_briefly

@@ -53,8 +53,11 @@ class Session:
         root: int | None = None,
         environment: Mapping[str, str] | None = None,
     ) -> "Session":
-        """`journal` is a descriptor open for appending. The supervisor watches `root`, by default this process,
-        and ends with it. Without `text` it does not note whose a watched job is."""
+        """Start a supervisor that appends to the descriptor `journal`.
+
+        It watches the process `root`, by default this one, and ends with it. Without `text`, it leaves a watched
+        job's user, account and partition out of the journal.
+        """
         if sys.platform == "win32":
             raise Error("Live sampling needs Linux; on Windows, run the kernel under WSL2.")
         listener, name = channel.listen()
@@ -127,7 +130,7 @@ class Session:
             time.sleep(0.01)
 
     def send(self, event: str, /, at: float | None = None, **fields: Any) -> None:
-        """Never waits. `at` is a reading of the monotonic clock."""
+        """Send an event without waiting. `at` is its time on the monotonic clock, by default now."""
         self._connection.send(event, at, **fields)
 
     def stop(self, *, interrupted: bool = False) -> None:

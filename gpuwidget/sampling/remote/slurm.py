@@ -48,7 +48,7 @@ def _step_environment() -> dict[str, str]:
 
 
 class SlurmLauncher(RemoteLauncher):
-    """The controller is asked once at the start and whenever a sampler ends, in a thread, and never polled."""
+    """Starts samplers with srun. A thread asks the controller at the start and when a sampler ends, and never polls."""
 
     def __init__(self, options: dict[str, Any], *, text: bool = True) -> None:
         super().__init__(options)

@@ -20,7 +20,7 @@ _SSH_OPTIONS = (
 
 
 class SshLauncher(RemoteLauncher):
-    """A node is named as the user names its host, since two machines may well call themselves the same."""
+    """Starts samplers with ssh. A node gets the user's name for its host, since two may call themselves the same."""
 
     def __init__(self, options: dict[str, Any]) -> None:
         super().__init__(options)

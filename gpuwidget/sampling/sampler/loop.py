@@ -66,7 +66,7 @@ class Sampler:
         self._host_pace = Every(1.0)
 
     def run(self) -> int:
-        """Returns the exit status."""
+        """Sample until the supervisor hangs up, and return the process's exit status."""
         self._watchdog.thread.start()
         while self._supervisor.listen(self._watchdog.seconds_to_check()):
             self._watchdog.check()
@@ -133,14 +133,14 @@ class Sampler:
                 self._unsent_energy[reading] = self._unsent_energy.get(reading, 0) + reading.values["energy"]
 
     def _tick(self, edge: Edge | None) -> None:
-        """The sample for an edge is stamped with the edge's time, so that it lies wholly on one side."""
+        """Take and send one sample. That of an edge gets the edge's time, so that it lies wholly before it."""
         now = round(time.monotonic(), 3)
         stamp = math.floor(edge.time * 1000) / 1000 if edge else now
         dt = stamp - self._schedule.sampled_until
         if dt < SHORTEST_SAMPLE:
             return
         if dt > self._options.interval * 1.5 + FIRST_LOOK + COUNTER_PERIOD:
-            dt = self._options.interval  # the rest is a gap: a reading says little of what came long before
+            dt = self._options.interval  # the earlier time stays a gap, which this reading cannot speak for
         readings = self._read(now)
         shared = edge and self._schedule.is_shared(edge)
         for reading in readings:
@@ -164,7 +164,9 @@ class Sampler:
     def _read(self, now: float) -> list[Reading]:
         for source in self._sources:
             for reading in self._readings[source.name]:
-                reading.values.pop("energy", None)  # it is a step, so it must never repeat
+                reading.values.pop(
+                    "energy", None
+                )  # it is the joules of one tick, so an old value would count twice
             if now >= self._retry_at.get(source.name, 0):
                 self._read_source(source, now)
         return [reading for readings in self._readings.values() for reading in readings]

@@ -41,7 +41,7 @@ class ReadingEncoder:
             self.event(now, "notice", key=key, message=message, absent=absent)
 
     def tick(self, now: float, dt: float | None, readings: Sequence[Reading]) -> None:
-        """Without `dt` the tick only primed the counters, and gives no samples."""
+        """Add a tick's samples and changes. Without `dt` the tick only started the counters, and has no samples."""
         for reading in self._told.keys() - set(readings):
             self.event(now, "gone", device=self._told.pop(reading).id)
         for reading in readings:

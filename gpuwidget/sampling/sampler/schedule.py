@@ -16,7 +16,7 @@ LATEST_FOR_EDGE = 0.25
 """A reading that comes later than this does not describe the edge."""
 SHORTEST_SAMPLE = 0.005
 NEWS_SECONDS = 0.02
-"""How long word of a new span takes to arrive."""
+"""How long it takes the event of a new span to reach the sampler."""
 
 
 class Turn(NamedTuple):
@@ -46,7 +46,7 @@ class Schedule:
         self._restart_counters = False
 
     def add_edge(self, edge: Edge) -> None:
-        """From any thread, as is `stop`."""
+        """Ask for a sample at this edge. Any thread may call this and `stop`."""
         if len(self._edges) < 100:  # else the loop is stuck in the driver
             self._edges.append(edge)
             os.write(self._alarm, b"x")

@@ -21,7 +21,7 @@ _RELAYED = ("begin", "finish", "spans", "work", "stacks", "allocator", "exceptio
 
 
 class SupervisorLink:
-    """Takes over the sampler's stdin and stdout."""
+    """The sampler's connection to its supervisor. It takes over the process's stdin and stdout."""
 
     def __init__(self, node: str, *, remote: bool) -> None:
         self.go = threading.Event()
@@ -53,7 +53,7 @@ class SupervisorLink:
             self._outbox.send(text.encode("ascii", "replace"))
 
     def send_tick(self, text: str) -> None:
-        """A local sampler's rows show that it lives. A remote one's beats also set its clock, so they go on."""
+        """Send a tick's lines. They replace a local sampler's heartbeat; a remote one's also sets its clock."""
         self.send(text)
         if text and not self._remote:
             self._beat_at = time.monotonic()
@@ -131,7 +131,10 @@ class Outbox:
 
 
 class Relay:
-    """It listens under the supervisor's own name, so a process finds the recording the same way on every node."""
+    """On another node, takes the events of the job's processes there and passes them to the supervisor.
+
+    It listens under the name of the supervisor's channel, so a process finds the recording alike on every node.
+    """
 
     def __init__(self, name: str, node: str, send: Callable[[str], None]) -> None:
         self._name, self._node, self._send = name, node, send
@@ -143,7 +146,7 @@ class Relay:
         return self._selector.fileno()
 
     def tend(self, now: float) -> None:
-        """The name is taken on the supervisor's own node, and until an earlier sampler has ended."""
+        """Listen as soon as the name is free. The supervisor holds it on its own node, and an earlier sampler may."""
         if self._listener:
             self._listener.finish_orphans(now)
             return

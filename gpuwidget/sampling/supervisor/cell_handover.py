@@ -1,9 +1,11 @@
-"""Hands the reporting of cells over from the Jupyter server, which only overhears them, to the kernel itself."""
+"""Hands the reporting of cells over from the Jupyter server, which only sees their messages, to the kernel itself."""
 
 from gpuwidget.journal.protocol import Event
 
 
 class CellHandover:
+    """Filters the events of cells while both the server and the kernel may report them."""
+
     def __init__(self) -> None:
         self._running: object = None
         """The id of the cell that the server has begun."""

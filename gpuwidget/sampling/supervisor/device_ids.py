@@ -10,7 +10,7 @@ Event = tuple[str, dict[str, Any]]
 
 
 class DeviceIds:
-    """Stands between one node's samplers and the journal."""
+    """Translates the device ids of one node's successive samplers into the ids that the journal uses."""
 
     def __init__(self) -> None:
         self.aliases: dict[bytes, bytes] = {}
@@ -37,7 +37,7 @@ class DeviceIds:
                 self._ordinals[told["device"]] = told["mine"] + len(told["further_ordinals"])
             return events
         device = self._ours(fields["device"])
-        if name == "gone":  # its board, if that hides it later, must not bring it back
+        if name == "gone":  # so that it is not announced again when its board becomes unreadable
             self._gone.add(device)
         # A board that cannot be opened hides its slices, which share its fate.
         hidden = self._hidden_slices.get(device, []) if name in ("problem", "gone") else []

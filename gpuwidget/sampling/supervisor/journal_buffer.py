@@ -27,7 +27,7 @@ class JournalBuffer:
         self.say("sampling")
 
     def event(self, at: float, node: str, name: str, fields: dict[str, Any]) -> None:
-        """The pieces of a long event stay together, so the journal never holds half of one mid-file."""
+        """Add an event. The pieces of a long one stay together, so only the file's end can hold half of one."""
         self.lines.append(protocol.event_lines(self.elapsed(at), node, name, **fields).encode())
 
     def say(self, name: str, /, node: str = "", **fields: Any) -> None:

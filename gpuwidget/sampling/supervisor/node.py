@@ -16,7 +16,7 @@ FIRST_AVOIDANCE = 5.0
 LONGEST_AVOIDANCE = 600.0
 START_TIMEOUT = 60.0  # Python starts slowly from a busy shared file system
 SILENCE_TIMEOUT = 10.0
-CRASHES_TO_BLAME = 2  # the sampler traces its calls after the first, so the second shows the culprit
+CRASHES_TO_BLAME = 2  # after one crash the sampler reports each call, so the second shows which is at fault
 CLOCK_WINDOW = 30
 CLOCK_TOLERANCE = 0.02
 LONGEST_STEP_BACK = 0.04  # under half the shortest interval, so that samples keep their order
@@ -36,7 +36,7 @@ class Node:
         self.link: SamplerLink | None = None
         self.ready_at: float | None = None
         self.settled = False
-        """It has been ready, or has failed in a way that is worth no more waiting for at the start."""
+        """Whether the start of the recording need not wait for this node any more, since it is ready or has failed."""
         self.unreported: SamplerExit | None = None
         self.lost_at = self.start_at = self.heard_at = 0.0
         self.identities = DeviceIds()
@@ -87,7 +87,7 @@ class Node:
         self._inside = (key, int(earlier_calls)) if key else None
 
     def take_event(self, line: bytes, now: float) -> protocol.Event | None:
-        """Returns the event that the line completes, on our clock."""
+        """Pass on the event that this line completes, if any, and return it with its time on our clock."""
         event = self._decoder.decode(line)
         if event is None:
             return None
@@ -143,7 +143,7 @@ class Node:
             key, earlier_calls = self._inside
             before = self._culprits.get(key)
             seconds = min(LONGEST_AVOIDANCE, before.seconds * 3) if before else FIRST_AVOIDANCE
-            # A source's first call finds out what the device is, which is worth having if it is safe.
+            # A source's first call finds out what the device is, so it stays allowed unless it was the one to crash.
             self._culprits[key] = _Culprit(min(1, earlier_calls), seconds, self.start_at + seconds)
 
     def suspects(self, now: float) -> dict[str, tuple[int, float]] | None:
@@ -174,9 +174,10 @@ class Node:
 
 
 class NodeClock:
-    """A line arrives after it was stamped, so the smallest recent difference is the closest to the truth.
+    """Maps a remote node's monotonic clock, which starts at its own boot, onto ours.
 
-    What remains is the fastest trip over the link. Old differences are forgotten, because clocks drift.
+    A line arrives after it was stamped, so the smallest recent difference is the closest to the truth. Its error
+    is the fastest trip over the link. Old differences are forgotten, because clocks drift.
     """
 
     def __init__(self) -> None:

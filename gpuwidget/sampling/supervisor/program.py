@@ -47,18 +47,18 @@ class Suspensions:
         """`root` is None when the recorded program runs elsewhere, so that a stop here says nothing about it."""
         self._root, self._buffer = root, buffer
         self.wraps = False
-        """The root only waits for its command."""
+        """Whether the watched process is a wrapper, which only waits for its command."""
         self._stretches: list[list[float]] = []
         self._since: float | None = None
         self._checked_at = time.monotonic()
         self._continued = False
 
     def note_continued(self) -> None:
-        """The supervisor itself was stopped along with the job."""
+        """Note a SIGCONT to the supervisor, which shows that it was stopped along with the job."""
         self._continued = True
 
     def check(self, now: float, *, last: bool = False) -> None:
-        """A change is taken to have come halfway between two checks."""
+        """Look at the program's state. A change is taken to have come halfway between two looks."""
         if self._root is None:
             return
         previous, self._checked_at = self._checked_at, now

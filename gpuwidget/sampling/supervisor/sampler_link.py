@@ -53,7 +53,7 @@ class SamplerLink:
 
     @property
     def closing(self) -> bool:
-        """Its output has ended, so its exit status is about to be known."""
+        """Whether the command's output has ended, so that its exit status is about to be known."""
         return self._stdout.closed
 
     def _take(self, stream: IO[bytes]) -> bytes:

@@ -18,7 +18,7 @@ STALL = 5.0
 
 
 class SamplerPool:
-    """A node's lines count only from the link that it is attached to, so two samplers can never mix."""
+    """The samplers of all nodes. A node's lines count only from its present link, so two samplers never mix."""
 
     def __init__(self, launcher: Launcher, selector: selectors.BaseSelector, buffer: JournalBuffer) -> None:
         self._launcher = launcher
@@ -39,7 +39,7 @@ class SamplerPool:
 
     @property
     def calm(self) -> bool:
-        """Nothing is starting, ending or waiting for a restart."""
+        """Whether no sampler is starting, ending or waiting for a restart, so that the loop may sleep long."""
         return (
             self._buffer.started
             and not any(link.closing or link.hung_up_at for link in self._links)
@@ -50,7 +50,7 @@ class SamplerPool:
         )
 
     def tend(self, now: float) -> None:
-        """Raises NothingToSampleError when there is nothing left to sample."""
+        """Start, restart and collect samplers. Raises `NothingToSampleError` when no node is left."""
         self._reap(now)
         if self._stopping or not (self._nodes or self._find_nodes()):
             return
@@ -144,7 +144,7 @@ class SamplerPool:
                 self._waiting.pop().tell(protocol.GO)
 
     def _count_unseen(self) -> None:
-        """The job pays for GPUs that no sampler shows, too."""
+        """Note how many of the job's GPUs no sampler shows, since the job pays for those too."""
         nodes = self._nodes.values() if self._buffer.started else ()
         unseen = sum(max(0, self._launcher.allocated(node.name) - node.identities.seen) for node in nodes)
         if unseen != self._unseen:
@@ -152,7 +152,7 @@ class SamplerPool:
             self._buffer.say("info", unseen_gpus=unseen)
 
     def _take(self, link: SamplerLink, lines: Iterable[bytes]) -> None:
-        """Whatever else a login script or a driver prints is dropped."""
+        """Hand each line to its node. Whatever else a login script or a driver prints is dropped."""
         now = time.monotonic()
         for line in lines:
             try:

@@ -105,7 +105,7 @@ class AmdMeter:
         return None
 
     def _read_cap(self) -> None:
-        """Not part of the first description, since it would wake the card."""
+        """Read the power limit. The device's first description leaves it out, since reading it wakes the card."""
         if self._cap is None:
             self._cap = sysfs.number(f"{self._sensors}/power1_cap")
             if self._cap:

@@ -58,7 +58,7 @@ class AmdSource(DrmSource[AmdMeter]):
 
 
 def _uuid(card: Card, nodes: Sequence[KfdNode]) -> str | None:
-    """As ROCR_VISIBLE_DEVICES spells it."""
+    """The card's UUID, as ROCR_VISIBLE_DEVICES spells it."""
     if nodes and nodes[0].uuid:
         return nodes[0].uuid
     digits = sysfs.text(f"{card.device}/unique_id") or ""

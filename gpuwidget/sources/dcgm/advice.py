@@ -25,7 +25,7 @@ _IN_USE = Reason(
     "Stop the profiler, or wait for it; DCGM is tried again.",
 )
 
-# By DCGM's wording, which is steadier than the stream that carries it.
+# Failures are known by DCGM's wording, since releases differ in whether they print it to stdout or stderr.
 _FAILURES = {
     "connect to host engine": Reason(
         "dcgm_fails",

@@ -65,7 +65,7 @@ class DcgmiCommand:
             raise DcgmError(advice.explain_exit(status, [*last, rest]))
 
     def kill(self) -> None:
-        """The host engine drops a client's watches, and so frees the counters, when it disconnects."""
+        """Kill dcgmi. DCGM's host engine frees the counters when its client disconnects."""
         if self._process.returncode is None:
             with suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGKILL)

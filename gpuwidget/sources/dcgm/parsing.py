@@ -30,7 +30,7 @@ class Entity(NamedTuple):
 
 
 def whole_gpus(lines: Iterable[str]) -> dict[DeviceAddress, Entity]:
-    """From `discovery -l`, where a GPU's number is on the first of its rows only."""
+    """Read the output of `discovery -l`, where a GPU's number is on the first of its rows only."""
     found, number = {}, None
     for line in lines:
         if first := re.match(r"\|\s*(\d+)\s*\|", line):
@@ -41,7 +41,7 @@ def whole_gpus(lines: Iterable[str]) -> dict[DeviceAddress, Entity]:
 
 
 def gpu_instances(lines: Iterable[str]) -> dict[DeviceAddress, Entity]:
-    """From `discovery -c`, where each board is followed by its instances."""
+    """Read the output of `discovery -c`, where each board is followed by its instances."""
     found, board = {}, None
     for line in lines:
         if heading := re.match(r"\|\s*GPU \d+\s*\|\s*GPU (\S+)", line):
@@ -52,7 +52,7 @@ def gpu_instances(lines: Iterable[str]) -> dict[DeviceAddress, Entity]:
 
 
 def rows(lines: Iterable[str], fields: Sequence[Field]) -> Iterator[tuple[Entity, dict[str, float]]]:
-    """From `dmon`, whose columns are the fields in the order asked for. N/A is left out."""
+    """Read the output of `dmon`, whose columns are the fields in the order asked for. N/A is left out."""
     starts: list[int] = []
     for line in lines:
         if header := re.match(r"#\s*Entity", line):

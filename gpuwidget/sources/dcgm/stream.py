@@ -28,7 +28,7 @@ class _Rows:
 
 
 class DmonStream:
-    """The latest counters of some places. It starts dcgmi again after a failure."""
+    """The latest counters of some devices. It starts dcgmi again after a failure."""
 
     def __init__(self, places: Collection[DeviceAddress], period: float, fields: Sequence[Field]) -> None:
         self.fields = fields
@@ -79,7 +79,7 @@ class DmonStream:
                 backoff = min(LONGEST_BACKOFF, backoff * 2)
 
     def _follow(self) -> None:
-        """Returns when DCGM has renumbered the devices."""
+        """Run dmon and collect its rows. Returns when DCGM has renumbered the devices, and raises if dmon fails."""
         entities = self._look_up()
         with self._lock:
             self._entities, self._rows = entities, {}

@@ -39,7 +39,7 @@ class Card(NamedTuple):
 
 
 def find_cards(drivers: Collection[str]) -> list[Card]:
-    """In bus order: card numbers mean nothing, and card0 is often a server's console chip."""
+    """The cards of these drivers in bus order. Card numbers mean nothing: card0 is often a server's console chip."""
     folder = sysfs.rooted("/sys/class/drm")
     cards = {}
     for name in sysfs.names(folder, r"card\d+"):

@@ -56,7 +56,7 @@ class Handles:
 
     @property
     def completed(self) -> bool:
-        """Until then, to have found nothing does not mean that nothing runs."""
+        """Whether every process has been searched once. Until then, finding nothing does not mean that nothing runs."""
         return all(sweep.completed for sweep in self._sweeps)
 
     def search(self, now: float) -> None:

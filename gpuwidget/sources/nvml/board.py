@@ -34,7 +34,11 @@ _SIGNS_OF_LIFE = ("mem_used", "gpu_util", "power", "engine_active")
 
 
 class Board:
-    """`discover` may hang and return in an abandoned thread, so `read` goes by the card that was adopted."""
+    """One physical GPU.
+
+    `discover` may hang, and later finish in an abandoned thread. So `read` does not use what that found, but the
+    layout last given to `adopt`.
+    """
 
     def __init__(self, index: int, context: SourceContext) -> None:
         self.guard = f"nvml {index}"
@@ -61,7 +65,7 @@ class Board:
 
     @property
     def is_whole_and_well(self) -> bool:
-        """Then `discover` has nothing new to find, since turning MIG on ends the utilization."""
+        """Whether it reports utilization. Turning MIG on would end that, so `discover` has nothing new to find."""
         return self._own is not None and "gpu_util" in self._own.values
 
     def discover(self) -> None:
@@ -198,5 +202,5 @@ def _layout(card: BoardLayout) -> object:
 
 
 def _is_failing(reading: Reading) -> bool:
-    """Nothing answers, and not because it is unsupported or forbidden."""
+    """Whether no call on the device answers, for a reason other than being unsupported or forbidden."""
     return reading.values.keys().isdisjoint(_SIGNS_OF_LIFE) and reading.notes["mem_used"].code == "error"

@@ -34,7 +34,7 @@ class BoardLayout(NamedTuple):
 
 
 def read_memory(handle: Any) -> tuple[Any, str]:
-    """Memory, and the source's name. Version 1 counts the driver's reserve as used, so it comes second."""
+    """NVML's memory figures, and their source's name. Version 1 counts the driver's reserve as used, so 2 is preferred."""
     try:
         return call("nvmlDeviceGetMemoryInfo", handle, pynvml.nvmlMemory_v2), "nvml"
     except CallError:
@@ -47,7 +47,7 @@ def unidentified_board(index: int, node: str) -> Device:
 
 
 def describe_board(handle: Any, known: Device) -> Device:
-    """What a call fails to tell stays as it was known."""
+    """Ask the board what it is. Where a call fails, the value in `known` stays."""
     name = optional("nvmlDeviceGetName", handle) or known.name
     pci = optional("nvmlDeviceGetPciInfo", handle)
     limit = optional("nvmlDeviceGetEnforcedPowerLimit", handle)
@@ -77,7 +77,7 @@ def list_profiles(handle: Any) -> str | None:
 
 
 def find_slices(handle: Any, board: Device, known: Sequence[Slice]) -> tuple[Slice, ...]:
-    """A slice is gone only when its slot is empty, not when a call fails."""
+    """The board's slices. A `known` one is gone only when its slot is empty, not when a call fails."""
     described = {old.device.index: old for old in known}
     slots = optional("nvmlDeviceGetMaxMigDeviceCount", handle)
     if slots is None:

@@ -42,7 +42,7 @@ _RESULTS = struct.Struct(f"4xId{ctypes.sizeof(pynvml.c_nvmlGpmMetric_t) - 16}x" 
 
 
 def supports_gpm(handle: Any) -> bool:
-    """The driver's own answer; a GPU's name does not tell."""
+    """Ask the driver whether the board has GPM, which its name does not tell."""
     support = optional("nvmlGpmQueryDeviceSupport", handle)
     return bool(support and support.isSupportedDevice)
 
@@ -66,7 +66,7 @@ class Gpm:
 
     def read(self, board: Any, now: float, readings: list[Reading]) -> None:
         """`board` is the parent's handle even for a slice. Sibling compute instances share the values."""
-        # `now` is when the tick began, and a slow call may have put the last sample long after its own.
+        # The gap is measured on the clock, not from `now`: a slow call may have delayed the last sample in its tick.
         if time.monotonic() - self._sampled_at < LEAST_GAP or not self._pace.due(now):
             return
         try:

@@ -33,8 +33,11 @@ Unit = tuple[Any, Reading]
 
 
 class MemoryReader:
-    """Listing processes costs more than all the metrics. One that comes or goes changes the memory in use,
-    so lists are read less often while that is steady."""
+    """Reads the memory in use and the list of processes.
+
+    The list costs more than all the metrics together. A process that comes or goes changes the memory in use, so
+    the list is read less often while that is steady.
+    """
 
     def __init__(self, context: SourceContext) -> None:
         self._context = context
@@ -102,7 +105,7 @@ def _read_slices(slices: Sequence[Unit]) -> None:
 
 
 def _read_used(handle: Any, reading: Reading) -> bool:
-    """False if the device has no memory of its own."""
+    """Read the memory in use. Returns False if the device has no memory of its own."""
     try:
         memory, source = read_memory(handle)
     except CallError as error:

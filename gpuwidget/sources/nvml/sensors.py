@@ -15,7 +15,7 @@ _COUNTER_LAG = 2.0  # seconds by which the energy counter may run behind or ahea
 
 
 class BoardSensors:
-    """Start a new one after a gap, so that energy is not counted across it."""
+    """Reads a board's sensors. Make a new one after a gap, so that energy is not counted across the gap."""
 
     def __init__(self) -> None:
         self._millijoules: int | None = None
@@ -23,7 +23,7 @@ class BoardSensors:
         self._pace = Every(1.0)
 
     def read_utilization(self, handle: Any, board: Reading) -> None:
-        """Only a whole GPU has it."""
+        """Read the utilization, which only a whole GPU reports."""
         try:
             rates = call("nvmlDeviceGetUtilizationRates", handle)
         except CallError as error:

@@ -18,7 +18,7 @@ _PCIE_COUNTERS = {"pcie_tx": pynvml.NVML_PCIE_UTIL_TX_BYTES, "pcie_rx": pynvml.N
 
 
 class Traffic:
-    """Starts a thread for the PCIe calls, which block."""
+    """Reads a board's PCIe and NVLink traffic. The PCIe calls block, so they get a thread."""
 
     def __init__(self, handle: Any, interval: float) -> None:
         self._handle = handle

@@ -32,7 +32,7 @@ def visible_devices(mask: str | None, cards: Sequence[BoardLayout]) -> list[Devi
 
 
 def numbered_devices(visible: Sequence[Device], driver: str | None) -> list[Device]:
-    """Those that CUDA numbers in one process (MIG user guide, "CUDA Device Enumeration").
+    """The visible devices that CUDA numbers in one process (MIG user guide, "CUDA Device Enumeration").
 
     A child process with a mask of its own can still use the others.
     """
