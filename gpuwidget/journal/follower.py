@@ -12,6 +12,8 @@ from gpuwidget.journal.state import JournalState
 CHUNK_BYTES = 2 << 20
 _END_BYTES = 4096
 
+OnEvent = Callable[[protocol.Event], None] | None
+
 
 class RowLines(NamedTuple):
     """The sample and host lines of one stretch of a journal. They stay text, since readers parse them in bulk."""
@@ -21,21 +23,20 @@ class RowLines(NamedTuple):
 
 
 class JournalFollower:
-    """Applies each event to `state`, then hands it to `on_event`, and gives the rows back.
+    """Applies each event to `state`, then hands it to the reader's `on_event`, and gives the rows back.
 
     An event that cannot be decoded, or whose fields make `state` or `on_event` raise one of `protocol.DAMAGE`,
     is skipped and counted in `damaged`. It costs no other line.
     """
 
-    def __init__(self, on_event: Callable[[protocol.Event], None] = lambda event: None) -> None:
+    def __init__(self) -> None:
         self.state = JournalState()
         self.damaged = 0
         self.offset = 0
         """How many bytes of the file `follow` has taken."""
-        self._on_event = on_event
         self._decoder = protocol.EventDecoder()
 
-    def take(self, lines: Iterable[bytes]) -> RowLines:
+    def take(self, lines: Iterable[bytes], on_event: OnEvent = None) -> RowLines:
         """Fold in the journal's next lines, which have no newlines."""
         rows = RowLines([], [])
         for line in lines:
@@ -48,14 +49,15 @@ class JournalFollower:
                 try:
                     if event := self._decoder.decode(line):
                         self.state.apply(event)
-                        self._on_event(event)
+                        if on_event:
+                            on_event(event)
                 except protocol.DAMAGE:
                     self.damaged += 1
             elif not (kind[:1].islower() and kind.endswith(b",")):  # a later release may add kinds of lines
                 self.damaged += 1
         return rows
 
-    def follow(self, descriptor: int) -> Iterator[RowLines]:
+    def follow(self, descriptor: int, on_event: OnEvent = None) -> Iterator[RowLines]:
         """Fold in the whole lines that the file has gained since the last call, a chunk at a time.
 
         The descriptor's own offset, which the journal's writer may share, is not moved.
@@ -68,7 +70,7 @@ class JournalFollower:
             if not length:
                 return
             self.offset += length
-            yield self.take(chunk[: length - 1].split(b"\n"))
+            yield self.take(chunk[: length - 1].split(b"\n"), on_event)
 
     def catch_up(self, descriptor: int) -> None:
         """Fold in all that the file has gained since the last call, for a reader that wants no rows."""
@@ -84,9 +86,9 @@ class NewestSamples(JournalFollower):
         self.values: dict[str, dict[str, float]] = {}
         """The known values by device and metric, with the sample's `elapsed`."""
 
-    def take(self, lines: Iterable[bytes]) -> RowLines:
+    def take(self, lines: Iterable[bytes], on_event: OnEvent = None) -> RowLines:
         """As `JournalFollower.take`."""
-        rows = super().take(lines)
+        rows = super().take(lines, on_event)
         newest = {tuple(line.split(b",", 3)[2:3]): line for line in rows.samples}
         for line in newest.values():
             with suppress(ValueError):

@@ -32,7 +32,7 @@ class JournalWriter:
             self.failure = error.strerror
 
     def _sync_forever(self) -> None:
-        """Syncing lets other nodes follow the file and bounds what a dying node loses. It can block, hence the thread."""
+        """Syncing, which can block, lets other nodes follow the file and bounds what a dying node loses."""
         while True:
             time.sleep(SYNC_SECONDS)
             with suppress(OSError):

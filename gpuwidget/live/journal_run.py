@@ -5,7 +5,6 @@ import os
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -16,8 +15,8 @@ import pandas as pd
 from gpuwidget.analysis.figures.totals import Totals
 from gpuwidget.analysis.timeline.devices import busy_of, in_use
 from gpuwidget.journal import protocol
+from gpuwidget.journal.follower import CHUNK_BYTES, JournalFollower, RowLines
 from gpuwidget.journal.spans import OpenSpans
-from gpuwidget.journal.tail import BATCH_BYTES, Batch, JournalTail
 from gpuwidget.live.entries import Entry
 from gpuwidget.live.rows import (
     COLUMN,
@@ -64,8 +63,9 @@ class JournalRun(PanelRun):
         weakref.finalize(self, self.file.close).atexit = False  # a request may still be reading it
         self.open_spans = OpenSpans()
         self.newest_sample: float | None = None
-        self._tail = JournalTail(self.file.fileno())
-        self._columns = list(protocol.COLUMNS)
+        self._follower = JournalFollower()
+        self.state = self._follower.state
+        self._devices_changed = False
         self._blocks = [_Block(0, 0)]
         self._totals = Totals(0)
         self._used: set[str] = set()
@@ -88,25 +88,20 @@ class JournalRun(PanelRun):
     def advance(self) -> bool:
         """Read what has been appended, and say whether there was any."""
         grown = False
-        while batch := self._tail.read():
-            self._take(batch)
+        for lines in self._follower.follow(self.file.fileno(), self._apply):
+            self._take(lines)
             grown = True
         if grown:
             self.work.draw(math.inf if self.state.end else self.now, self.interval)
         return grown
 
-    def _take(self, batch: Batch) -> None:
-        layout = len(self._used), len(self.state.devices)
-        for event in batch.events:
-            with suppress(*protocol.DAMAGE):  # one damaged event must not cost the others
-                self._apply(event)
-        if layout != (len(self._used), len(self.state.devices)) or any(
-            e.name == "device" for e in batch.events
-        ):
+    def _take(self, lines: RowLines) -> None:
+        if self._devices_changed:
+            self._devices_changed = False
             self._choose_working_devices()
-        self._host_lines += (line for line in batch.samples if line[:1] == protocol.HOST)
-        rows = rows_from_lines(batch.samples, self._columns, self.numbers)
-        self._index(batch, rows)
+        self._host_lines += lines.host
+        rows = rows_from_lines(lines.samples, self.state.columns, self.numbers)
+        self._index(rows)
         if len(rows):
             self.newest_sample = max(self.newest_sample or 0, rows[:, TIME].max())
             self.now = max(self.now, self.newest_sample)
@@ -121,13 +116,12 @@ class JournalRun(PanelRun):
         self.entries.add_rows(rows, self.now, 2 * self.interval + SPAN_DELAY, 2 * self.interval + 1)
 
     def _apply(self, event: protocol.Event) -> None:
-        self.state.apply(event)
         self.now = max(self.now, event.time)
         finished, given = self.open_spans.apply(event), event.fields
         if event.name in ("notice", "problem") and given["message"] and not given.get("absent"):
             self._trouble_times.append(event.time)
         if event.name == "journal":
-            self._columns = check_header(event, "The journal")
+            check_header(event, "The journal")
         elif event.name == "begin":
             self.entries.add([self.open_spans[given["id"]]])
         elif event.name == "spans" and finished:
@@ -140,8 +134,10 @@ class JournalRun(PanelRun):
             self.changed_devices |= self.state.devices.keys()
         elif state := self.state.devices.get(given.get("device", "")):
             self.changed_devices.add(given["device"])
-            if any(process.mine for process in state.processes or ()):
+            self._devices_changed |= event.name == "device"
+            if given["device"] not in self._used and any(process.mine for process in state.processes or ()):
                 self._used.add(given["device"])
+                self._devices_changed = True
 
     def _keep_time(self, rows: Rows) -> None:
         """Extend the clocks that `Timeline` reads off a whole recording."""
@@ -167,11 +163,11 @@ class JournalRun(PanelRun):
             {"device": id_, **vars(state.device)} for id_, state in self.state.devices.items() if state.chosen
         ]
 
-    def _index(self, batch: Batch, rows: Rows) -> None:
-        if self._blocks[-1].end - self._blocks[-1].start > BATCH_BYTES // 2:
-            self._blocks.append(_Block(batch.start, batch.start))
+    def _index(self, rows: Rows) -> None:
+        if self._blocks[-1].end - self._blocks[-1].start > CHUNK_BYTES // 2:
+            self._blocks.append(_Block(self._blocks[-1].end, self._blocks[-1].end))
         block = self._blocks[-1]
-        block.end = batch.end
+        block.end = self._follower.offset
         block.first = (rows[:, TIME] - rows[:, DT]).min(initial=block.first)
         block.last = rows[:, TIME].max(initial=block.last)
 
@@ -185,7 +181,7 @@ class JournalRun(PanelRun):
 
     def _read(self, start: int, end: int) -> Rows:
         lines = os.pread(self.file.fileno(), end - start, start).split(b"\n")
-        return rows_from_lines(lines, self._columns, self.numbers)
+        return rows_from_lines(lines, self.state.columns, self.numbers)
 
     def peak_memory(self, entries: Iterable[Entry] | None = None) -> float | None:
         """Of the fullest working device, in the whole run or in some entries."""

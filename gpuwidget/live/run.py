@@ -37,7 +37,7 @@ class PanelRun:
 
     @property
     def interval(self) -> float:
-        return float(self.state.info.get("interval") or 1)
+        return self.state.interval
 
     def rows_between(self, start: float, end: float) -> Iterator[Rows]:
         """The full samples that overlap a range, a block at a time. The blocks may be read in any thread."""

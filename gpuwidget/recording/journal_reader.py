@@ -23,13 +23,12 @@ from gpuwidget.recording.outline import Outline
 from gpuwidget.threads import signals_blocked
 
 
-def check_header(event: protocol.Event, name: str) -> list[str]:
-    """The journal's columns, if this release can read it."""
+def check_header(event: protocol.Event, name: str) -> None:
+    """Raise an `Error` unless this release can read the journal that opens with this event."""
     if event.fields["version"] > protocol.VERSION:
         raise Error(
             f"{name} was written by a newer gpuwidget (journal version {event.fields['version']}); upgrade to read it."
         )
-    return list(event.fields["columns"])
 
 
 def parse_rows(lines: Sequence[bytes], subject: str, columns: Sequence[str]) -> pa.Table:
@@ -78,7 +77,7 @@ class JournalReader:
         self._name = name
         self._outline = Outline(self._chunks)
         self._rows = Rows(self._outline)
-        self._follower = JournalFollower(self._apply)
+        self._follower = JournalFollower()
         self._state = self._follower.state
         self._open_spans = OpenSpans()
         self._gaps = Gaps()
@@ -103,7 +102,7 @@ class JournalReader:
         return self._state.end.time if self._state.end else self._latest
 
     def _take(self, lines: Iterable[bytes]) -> Iterator[tables.Batch]:
-        samples, host = self._follower.take(lines)
+        samples, host = self._follower.take(lines, self._apply)
         yield from self._rows.take()
         if samples:
             batch = self._rows.samples(self._parse(samples, "device", self._state.columns))

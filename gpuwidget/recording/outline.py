@@ -21,9 +21,9 @@ class Outline:
         self.end = math.inf
         self.chosen: set[str] = set()
         self._clocks: list[tuple[float, float]] = []
-        lines, follower = protocol.LineBuffer(), JournalFollower(self._apply)
+        lines, follower = protocol.LineBuffer(), JournalFollower()
         for chunk in chunks:
-            follower.take(filter(_WANTED.match, lines.feed(chunk)))
+            follower.take(filter(_WANTED.match, lines.feed(chunk)), self._apply)
 
     def _apply(self, event: protocol.Event) -> None:
         match event.name:

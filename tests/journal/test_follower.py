@@ -25,8 +25,8 @@ def test_a_damaged_line_is_counted_and_costs_no_other():
     heard = []
     damaged = [event("ready"), event("work"), "e,1,,1/1,{cut\n", "e,1,,2/2,}\n", "\0\0\0\n"]
     lines = "".join([*damaged, "z,of a later release\n", "s,1,n:a,1\n", "h,1,n,1\n", event("end")])
-    reader = follower.JournalFollower(on_event)
-    assert reader.take(lines.encode().splitlines()) == ([b"s,1,n:a,1"], [b"h,1,n,1"])
+    reader = follower.JournalFollower()
+    assert reader.take(lines.encode().splitlines(), on_event) == ([b"s,1,n:a,1"], [b"h,1,n,1"])
     assert (heard, reader.damaged, reader.state.end.time) == (["end"], len(damaged), 1)
 
 

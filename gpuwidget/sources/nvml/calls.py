@@ -1,4 +1,4 @@
-"""Every call to pynvml goes through here. Whatever goes wrong in a call comes out as a reason that a user understands."""
+"""Every call to pynvml goes through here. A failure comes out as a reason that a user understands."""
 
 from typing import Any
 

@@ -34,7 +34,7 @@ class BoardLayout(NamedTuple):
 
 
 def read_memory(handle: Any) -> tuple[Any, str]:
-    """NVML's memory figures, and their source's name. Version 1 counts the driver's reserve as used, so 2 is preferred."""
+    """The memory figures and their source's name. Version 1, the fallback, counts the driver's reserve as used."""
     try:
         return call("nvmlDeviceGetMemoryInfo", handle, pynvml.nvmlMemory_v2), "nvml"
     except CallError:

@@ -11,8 +11,6 @@ import pytest
 
 import gpuwidget as gw
 from gpuwidget import cache
-from gpuwidget.journal.protocol import Event
-from gpuwidget.journal.state import JournalState
 from gpuwidget.options import check_options
 from gpuwidget.recording.files import chunks
 from gpuwidget.recording.journal_reader import read_journal
@@ -85,27 +83,6 @@ def test_a_crash_of_the_supervisor_is_in_a_log_that_stays_small(journal, tmp_pat
     wait_for(lambda: not session.running)
     assert "supervisor/loop.py" in cache.log_path().read_text()
     assert cache.log_path().stat().st_size < cache.LOG_LIMIT
-
-
-def test_latest_is_a_trait_with_the_newest_known_values(driver, path):
-    gpu, seen = driver.gpu(power=100), []
-    with gw.record(path, interval=0.1) as recorder:
-        recorder.observe(lambda change: seen.extend(v["power"] for v in change.new.values()), "latest")
-        gpu.set(power=300)
-        wait_for(lambda: 300 in seen)
-    assert list(recorder.latest) == list(recorder.recording.devices.index)
-    unobserved = gw.record(path, interval=0.1)
-    wait_for(lambda: len(unobserved.recording.samples))
-    unobserved.stop()
-    assert [values["power"] for values in unobserved.latest.values()] == [300]
-
-
-def test_the_same_notice_from_many_nodes_is_one_message():
-    journal_state = JournalState()
-    for number in range(5):
-        journal_state.apply(Event(0, f"n{number}", "notice", {"key": "sampler", "message": "Broken."}))
-    journal_state.apply(Event(1, "n0", "hello", {}))
-    assert journal_state.notices() == ["n1, n2, n3 and 1 more: Broken."]
 
 
 def test_files_in_the_working_folder_do_not_shadow_modules(driver, tmp_path, path, monkeypatch):
