@@ -13,6 +13,7 @@ import gpuwidget as gw
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     "system",
+    "offers",
     "journal",
     "sources",
     "sampling",
