@@ -87,12 +87,12 @@ class _View:
         self._names = map(str, count())
         self._copier = Copier(size=min(_MOST_COPIED_BYTES, shutil.disk_usage(store).free // 4))
         self._copies = newest_first(places.foreign_files)[:_MOST_COPIES]
+        self._mounts_above = {above for one in mounts() for above in one.point.parents}
         for name in ("disk", "memory"):
             (store / name).mkdir(exist_ok=True)
         # Data loaders pass their batches through /dev/shm, which must not become as slow as a disk.
         mount("-t", "tmpfs", "tmpfs", store / "memory")
         self._disk, self._memory = pinned(store / "disk"), pinned(store / "memory")
-        self._mounts_above = {above for one in mounts() for above in one.point.parents}
 
     def build(self, really_writable: Sequence[Path]) -> None:
         """Writes to the folders in `really_writable` reach the real ones."""
