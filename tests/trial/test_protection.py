@@ -220,9 +220,8 @@ def trial(machine, *arguments, **limits):
 
 def test_a_refused_write_is_named_with_the_way_out(machine):
     work = checkpoints(machine / "home/work")
-    script = (
-        "open('/dev/stdout', 'a').write('reopened\\n'); open('checkpoint-1/new', 'w'); open('last.pt', 'w')"
-    )
+    script = "open('/dev/stdout', 'a').write('reopened\\n'); open('checkpoint-1/new', 'w')"
+    script += "; import torch; torch.save({}, 'last.pt')"  # Its error does not name the file.
 
     command = trial(machine, "--writable=checkpoint-1", "--", sys.executable, "-c", script, namespaces=False)
     done = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -24,9 +24,7 @@ UNPROTECTED = "NOT protected, because of --unprotected. A run can overwrite or d
 _STARTUP = Path(__file__).with_name("startup")
 _BUILDING_SECONDS = 45.0
 """A file server that does not answer would hold up the view for ever."""
-_READ_ONLY = (
-    "read-only. A run can write only to $GPUWIDGET_SCRATCH, and to temporary folders and caches of its own"
-)
+_READ_ONLY = "read-only. A run can write only to $GPUWIDGET_SCRATCH and its own temporary folders and caches"
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ class Protection:
     ) -> "subprocess.Popen[bytes]":
         """Like `subprocess.Popen(command, env=env)`. The child is the command itself, under its real pid."""
         changed = {name: value for name, value in {**env, **self.variables}.items() if value is not None}
-        if self._prefix:
+        if self._prefix or self._before_exec:
             changed["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_STARTUP), env.get("PYTHONPATH")]))
         return subprocess.Popen(
             [*self._prefix, *command], env=changed, preexec_fn=self._before_exec, **keywords
@@ -213,4 +211,4 @@ def _landlock(named: Sequence[Path], writable: Sequence[Path], stack: ExitStack)
     for log in (Path("/dev/stdout"), Path("/dev/stderr")):
         if log.is_file():
             rules.allow_path(log, changing)
-    return Protection(f"{_READ_ONLY}, and to {SHARED_MEMORY}", _before_exec=rules.restrict)
+    return Protection(f"{_READ_ONLY}, and {SHARED_MEMORY}", _before_exec=rules.restrict)
