@@ -147,10 +147,10 @@ def test_repeats_alternate_the_order():
     ]  # fmt: skip
 
 
-def test_the_start_message_names_the_risk_and_the_most_that_it_can_cost():
+def test_the_start_message_names_the_protection_and_the_most_that_it_can_cost():
     text = " ".join(announcement(METHOD, plan_runs(from_offers(SITE, [])[0], 2, Path()), SITE, together=True))
     assert "4 times, side by side, through Slurm, and stops it early" in text
-    assert "overwrite or resume your checkpoints" in text
+    assert "Each job protects your files" in text
     assert "4 × 7 min of a device: 0.35 GPU-hours, or 8.4 SU" in text  # 7 min of 2 × (24 + 12) an hour
     assert "hunter2" not in text
 
@@ -166,7 +166,7 @@ def course(monkeypatch):
         monkeypatch.setattr(local, "_run_one", lambda _, run, __: started.append(run.recording.stem))
         monkeypatch.setattr(
             local,
-            "outcome",
+            "status_of",
             lambda path: RunStatus("too_small" if path.stem in too_small else "measured", ""),
         )
         runs = plan_runs(from_devices(NODE, Site(), [])[0], 2, Path())
