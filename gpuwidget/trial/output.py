@@ -5,18 +5,14 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from gpuwidget.out_of_memory import says_gpu_is_full
 from gpuwidget.trial.protection.levels import HEADING, UNPROTECTED, tell_once
 
 _TAIL_BYTES = 1 << 16
 _LAST_LINES = 10
 _TRACEBACK = "Traceback (most recent call last)"
 _LAUNCHERS = re.compile(r"ChildFailedError|CalledProcessError|ProcessExitedException")
-_OUT_OF_GPU_MEMORY = re.compile(
-    r"(?:torch|cupy)[\w.]*\.OutOfMemoryError|^OutOfMemoryError|ResourceExhaustedError"
-    r"|(?:CUDA|HIP|RESOURCE_EXHAUSTED).{0,40}[Oo]ut[ _]of[ _]memory|CUDA_ERROR_OUT_OF_MEMORY"
-    r"|cudaErrorMemoryAllocation|CU(?:BLAS|DNN)_STATUS_ALLOC_FAILED",
-    re.MULTILINE,
-)
+_CHAINED = re.compile(rf"(another exception occurred|of the following exception):\s+(\[\w+\]: )?{re.escape(_TRACEBACK)}")
 _REFUSED_WRITE = re.compile(
     r"Read-only file system|Permission denied|Invalid cross-device link|Value too large for defined data type"
     r"|Device or resource busy|File .* cannot be opened|readonly database"
@@ -44,7 +40,7 @@ def last_line(log: Path) -> str:
 
 def blames_gpu_memory(log: Path) -> bool:
     """Whether the last error is a lack of GPU memory."""
-    return bool(_OUT_OF_GPU_MEMORY.search(_last_error(log)))
+    return says_gpu_is_full(_last_error(log))
 
 
 def protection_line(log: Path) -> str:
@@ -77,10 +73,10 @@ def refused_write(log: Path) -> str:
 
 
 def _last_error(log: Path) -> str:
-    """An error that the program got over earlier does not count.
+    """The last error with those that led to it. One that the program got over earlier does not count.
 
     An exit status does not tell the cause, and the program may be in any language, so its output is all there is.
     """
-    before, *tracebacks = _tail(log).split(_TRACEBACK)
+    before, *tracebacks = _CHAINED.sub("", _tail(log)).split(_TRACEBACK)
     own = [text for text in tracebacks if not _LAUNCHERS.search(text)]  # torchrun adds one after its rank's
     return own[-1] if own else "\n".join(before.splitlines()[-_LAST_LINES:])

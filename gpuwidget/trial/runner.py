@@ -14,6 +14,7 @@ from typing import Any
 
 from gpuwidget.errors import Error, tell
 from gpuwidget.options import check_options
+from gpuwidget.out_of_memory import OUT_OF_MEMORY
 from gpuwidget.recording import files
 from gpuwidget.recording.recorder import Recorder
 from gpuwidget.system.processes import StopSignals, adopt_orphans, own_descendants, reap, stop_descendants
@@ -22,7 +23,6 @@ from gpuwidget.trial.plan import SCRATCH, SCRATCH_FOLDER, Method, log_of
 from gpuwidget.trial.protection.levels import Protection, protect
 from gpuwidget.trial.steadiness import steadiness, why_unranked
 
-STARTUP = Path(__file__).with_name("startup")
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 10.0
 """Between looks at the work. A look takes CPU time from a job that may have one core."""
 
@@ -100,12 +100,11 @@ def _watch(
 
 def _environment(scratch: Path) -> dict[str, str]:
     """Python would lose buffered output to SIGTERM, and the log would be empty."""
-    python_path = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
-    return {"PYTHONUNBUFFERED": "1", **os.environ, SCRATCH: str(scratch), "PYTHONPATH": python_path}
+    return {"PYTHONUNBUFFERED": "1", **os.environ, SCRATCH: str(scratch)}
 
 
 def _ending(code: int, path: Path) -> dict[str, Any]:
     status = 128 - code if code < 0 else code
     if status and blames_gpu_memory(log_of(path)):
-        return {"exit_status": status, "failure": "OutOfMemoryError"}
+        return {"exit_status": status, "failure": OUT_OF_MEMORY}
     return {"exit_status": status, "failure": f"exit status {status}" if status else None}
