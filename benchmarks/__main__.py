@@ -12,6 +12,7 @@ NAMES = (
     "cpu",
     "slowdown",
     "work",
+    "training",
     "ticks",
     "memory",
     "browser",

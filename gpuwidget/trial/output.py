@@ -12,7 +12,9 @@ _TAIL_BYTES = 1 << 16
 _LAST_LINES = 10
 _TRACEBACK = "Traceback (most recent call last)"
 _LAUNCHERS = re.compile(r"ChildFailedError|CalledProcessError|ProcessExitedException")
-_CHAINED = re.compile(rf"(another exception occurred|of the following exception):\s+(\[\w+\]: )?{re.escape(_TRACEBACK)}")
+_CHAINED = re.compile(
+    rf"(another exception occurred|of the following exception):\s+(\[\w+\]: )?{re.escape(_TRACEBACK)}"
+)
 _REFUSED_WRITE = re.compile(
     r"Read-only file system|Permission denied|Invalid cross-device link|Value too large for defined data type"
     r"|Device or resource busy|File .* cannot be opened|readonly database"

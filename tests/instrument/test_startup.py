@@ -43,5 +43,8 @@ def test_an_environment_without_gpuwidget_borrows_it_and_nothing_else(tmp_path):
     packages = next(tmp_path.glob("venv/lib/*/site-packages"))
     (packages / "tqdm").symlink_to(Path(tqdm.__file__).parent)
     code = """import importlib.util, sys, tqdm
-print('gpuwidget.instrument.adapters' in sys.modules, importlib.util.find_spec('wrapt'))"""
+print('gpuwidget.instrument.adapters' in sys.modules, importlib.util.find_spec('wrapt'))
+import gpuwidget as gw
+with gw.span('train'):
+    assert [gw.count() for _ in gw.track('a', size=2)] == [None]"""
     assert python(code, executable=tmp_path / "venv/bin/python") == ("True None", "")

@@ -112,6 +112,10 @@ TORCH = f"{TRACEBACK}torch.OutOfMemoryError: CUDA out of memory. Tried to alloca
         (f"{TRACEBACK}cupy.cuda.memory.OutOfMemoryError: Out of memory allocating 8 bytes\n", True),
         ("Fatal error:\ncudaMalloc failed: CUDA error #2 (cudaErrorMemoryAllocation)\n", True),
         (f"{TORCH}halving the batch\n{TRACEBACK}KeyError: 'loss'\n", False),
+        (
+            f"{TORCH}\nThe above exception was the direct cause of the following exception:\n\n{TRACEBACK}OSError",
+            True,
+        ),
         (f"{TRACEBACK}MemoryError\n", False),
         ('Exception in thread "main" java.lang.OutOfMemoryError: Java heap space\n', False),
     ],

@@ -25,8 +25,8 @@ def _watched(original: Callable[[Any], Iterator[Any]], patches: Patches) -> Call
     @functools.wraps(original)
     def batches(loader: Any) -> Iterator[Any]:
         inner = original(loader)
-        reader = None if is_loading() else patches.guarded(LoaderReader, loader)
-        while reader and (answered := patches.guarded(reader.fetch)):
+        reader = None if is_loading() or not patches.active else patches.guarded(LoaderReader, loader)
+        while reader and patches.active and (answered := patches.guarded(reader.fetch)):
             try:
                 batch = next(inner)
             except BaseException as error:

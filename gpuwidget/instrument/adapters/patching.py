@@ -24,15 +24,15 @@ class Patches:
         self.active = self.failed = False
 
     def guarded(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-        """Call a function of the adapter's while it is active. If that fails, the adapter drops out."""
-        if self.active:
-            try:
-                reporter.listening()  # A forked rank connects now, when it first has something to say.
-                return function(*arguments, **keywords)
-            except Exception as error:
+        """Call a function of the adapter's. If that fails, the adapter drops out."""
+        try:
+            reporter.listening()  # A forked rank connects now, when it first has something to say.
+            return function(*arguments, **keywords)
+        except Exception as error:
+            if not self.failed:
                 self.active, self.failed = False, True
                 tell(f"No longer following {self._subject} ({cause_of(error)}). Your program goes on.")
-        return None
+            return None
 
     def observe(self, owner: Any, name: str, observer: Observer) -> None:
         """Call `observer` with the arguments before each call of `owner.name`.
@@ -42,7 +42,7 @@ class Patches:
         original = getattr(owner, name)
 
         def observed(*arguments: Any, **keywords: Any) -> Any:
-            after = None if is_traced() else self.guarded(observer, *arguments, **keywords)
+            after = None if is_traced() or not self.active else self.guarded(observer, *arguments, **keywords)
             if after is None:
                 return original(*arguments, **keywords)
             result = FAILED

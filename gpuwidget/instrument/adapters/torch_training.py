@@ -19,7 +19,7 @@ def attach(optim: Any, patches: Patches) -> None:
     def after_step(optimizer: Any, arguments: Any, keywords: Any) -> None:
         if is_traced():
             loop.stepped_in_graph = True
-        else:
+        elif patches.active:
             patches.guarded(signs.stepped, optimizer)
 
     never_compile(after_step, nor_its_calls=True)

@@ -147,9 +147,10 @@ def read_stack(leaf: FrameType, *, in_worker: bool = False) -> Place | None:
     if not task_depth and any(_module(entry.frame) == _DATA_LOADER for entry in below):
         return _place(user, "torch.utils.data.DataLoader", activity)
     if below:
-        library = [entry.frame for entry in below if not _within(_module(entry.frame), _OURS)]
-        called = (library[-1] if user else library[0]) if library else None
-        return _place(user, _function(called) if called else None, activity)
+        library = [_function(entry.frame) for entry in below if not _within(_module(entry.frame), _OURS)]
+        # A decorator's inner function says little, so the function that it wraps is preferred.
+        names = sorted(library[::-1] if user else library, key=lambda name: "<locals>" in name)
+        return _place(user, names[0] if names else None, activity)
     inside = _native_function(leaf, native)
     if inside is None and len(native) > 1:
         return _place(user, native[-1], activity)._replace(quotes_source=True)

@@ -41,6 +41,9 @@ def _import_gpuwidget():
     except BaseException:
         del sys.modules["gpuwidget"]
         raise
+    if not importlib.util.find_spec("wrapt"):
+        # A script that uses gpuwidget only where it can be imported now finds it, and must still run.
+        module.track = lambda iterable, *arguments, **keywords: iterable
 
 
 def _run_hidden_sitecustomize():

@@ -103,7 +103,7 @@ class _Bar:
         if count == self._untimed_count and not last:  # Wait for a count whose time is known.
             return None
         restarted = began + offset if began and began != self._began and trusted else 0.0
-        if restarted > self._seen_at or (amount < 0 and (began != self._began or self._hidden)):
+        if restarted > self._seen_at or (amount < 0 and began != self._began):
             restarted = restarted if start < restarted <= now else start
             rest = self._rest_before_reset(restarted)
             amount, start, self._skipped = count + rest, start if rest else restarted, 0.0
@@ -149,9 +149,10 @@ class Bars:
         `busy` is the stretch in which a source that knows better has counted meanwhile.
         """
         now = time.monotonic()
-        while self._added:
+        passes = math.prod(older.rounds for older in self._known)
+        for _ in range(len(self._added)):
             added = self._added.popleft()
-            added.passes = math.prod(older.rounds for older in self._known)
+            added.passes, passes = passes, passes * added.rounds
             self._known.append(added)
         found: dict[bool, list[Progress]] = {False: [], True: []}
         younger_runs, still_open = False, []

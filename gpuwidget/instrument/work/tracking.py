@@ -8,7 +8,7 @@ from threading import get_ident
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar, cast
 
-from wrapt import BaseObjectProxy
+from wrapt import ObjectProxy
 
 from gpuwidget.errors import Error
 from gpuwidget.instrument.reporter import reporter
@@ -96,7 +96,7 @@ class _Pass:
             self._close(loop)
 
 
-class _Tracked(BaseObjectProxy):  # type: ignore[type-arg]
+class _Tracked(ObjectProxy):  # type: ignore[type-arg]
     """What `track` returns. wrapt keeps the attributes that begin with `_self_` on the proxy itself."""
 
     _self_pass: _Pass
