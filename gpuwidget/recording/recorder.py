@@ -110,7 +110,8 @@ class Recorder(Poller):
     ) -> None:
         """A wrapped `command` must run whatever happens, so having no GPU is then a message and not an error.
 
-        It is an error even then with `needs_gpu`, and for another job that cannot be sampled.
+        It stays an error with `needs_gpu`, and for another job that cannot be sampled, which would leave nothing
+        worth keeping.
         """
         super().__init__()
         self.path = files.parquet_target(path)

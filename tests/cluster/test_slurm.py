@@ -221,8 +221,8 @@ def test_a_job_that_is_not_running_is_a_clear_error(slurm, tmp_path, path):
         with pytest.raises(gw.Error, match=cause):
             gw.record(path, job=job)
     done = cli("record", "-o", path, "--job", pending, "--", "touch", tmp_path / "ran")
-    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
-    assert list(tmp_path.iterdir()) == []
+    assert (done.returncode, done.stderr.count("\n"), "is pending" in done.stderr) == (0, 1, True)
+    assert list(tmp_path.iterdir()) == [tmp_path / "ran"]
 
 
 def test_a_panels_session_hears_of_an_unknown_job_and_ends(slurm):
