@@ -82,11 +82,11 @@ def _wrapped(text: Text, margin: str) -> list[str]:
 
 
 def _finding(finding: FindingBlock, indent: str) -> list[str]:
-    opening = f"{finding.headline} {_plain(finding.evidence)}".rstrip()
+    rest = f"{_plain(finding.evidence)} {_plain(finding.advice)}".strip()
     if not finding.source:
-        return _wrapped(f"{opening} {_plain(finding.advice)}", indent)
+        return _wrapped(f"{finding.headline} {rest}", indent)
     source = indent + _INDENT + printable(finding.source)
-    return [*_wrapped(opening, indent), source, *_wrapped(finding.advice, indent)]
+    return [*_wrapped(finding.headline, indent), source, *_wrapped(rest, indent)]
 
 
 def _table(table: Table) -> list[str]:

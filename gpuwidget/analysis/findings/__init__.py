@@ -10,7 +10,6 @@ from gpuwidget.analysis.findings.evidence import RunEvidence, Symptom
 from gpuwidget.analysis.findings.memory_rules import memory_symptoms
 from gpuwidget.analysis.findings.waits import (
     TOO_LITTLE_WORK,
-    slow_gpu_symptom,
     wait_symptoms,
     with_what_python_did,
 )
@@ -131,47 +130,27 @@ def _symptoms(run: RunEvidence) -> Iterator[tuple[str | None, Symptom]]:
     shown = {id_: dict(symptoms) for id_, symptoms in seen.items()}
     for lane in run.timeline.lanes if len(run.recording.stacks) or len(run.recording.work) else ():
         device = lane.device.id if lane.device else None
-        waits = [
-            *wait_symptoms(run, lane, seen.get(device or "", {})),
-            *filter(None, [slow_gpu_symptom(run, lane)]),
-        ]
+        waits = wait_symptoms(run, lane, seen.get(device or "", {}))
         yield from ((device, symptom) for symptom in waits)
-        if device:
-            shown[device] = _left_to_say(run, lane, shown[device], waits)
+        # A rank whose device is unknown may be on any of them.
+        for id_ in [device] if device else seen:
+            shown[id_] = _left_to_say(run, lane, shown[id_], waits)
     yield from ((id_, symptom) for id_, symptoms in shown.items() for symptom in symptoms.values())
 
 
 def _left_to_say(
     run: RunEvidence, lane: Lane, seen: dict[str, Symptom], waits: list[Symptom]
 ) -> dict[str, Symptom]:
-    """A device's own symptoms that are not explained by its waits, by its peers or by evaluation."""
-    working = run.figures.seconds - lane.before_work
-    elsewhere = {
-        part: 100 * lane.seconds[part] >= run.limits.stall_time * working > 0
-        for part in ("peers", "evaluate")
-    }
-    explained = elsewhere["peers"] or any(one.cause != "startup" for one in waits)
+    """A device's own symptoms that are explained neither by its waits nor by its peers."""
+    waits_for_peers = 100 * lane.seconds["peers"] >= run.limits.stall_time * lane.working > 0
+    explained = waits_for_peers or any(one.cause != "startup" for one in waits)
     left = {}
     for code, symptom in seen.items():
         if code in _UNDERUSED and (explained or (waits and symptom.cause == "startup")):
             continue
-        if code in TOO_LITTLE_WORK and elsewhere["evaluate"] and _busy_in_training(run, lane):
-            continue
-        left[code] = (
-            with_what_python_did(symptom, run, lane) if code in (*TOO_LITTLE_WORK, "idle") else symptom
-        )
+        telling = lane.device and code in (*TOO_LITTLE_WORK, "idle")
+        left[code] = with_what_python_did(symptom, run, lane) if telling else symptom
     return left
-
-
-def _busy_in_training(run: RunEvidence, lane: Lane) -> bool:
-    """Whether the device is healthy apart from the evaluation, which is often lighter than training."""
-    device, speed = run.devices[lane.device.id] if lane.device else None, run.figures.main_speed
-    if not device or not speed:
-        return False
-    for series, limit in ((device.busy, run.limits.busy), (device.sm_active, run.limits.sm_active)):
-        if series and series.where(speed.clock.weigh(series.elapsed, series.dt)[1]).mean < limit:
-            return False
-    return True
 
 
 def why_unjudged(figures: Figures, thresholds: Thresholds | None = None) -> str | None:

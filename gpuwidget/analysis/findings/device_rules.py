@@ -21,6 +21,8 @@ _FAR_BELOW = 0.8
 """A mean under this fraction of its threshold is low, whatever the median."""
 _MOSTLY_UNUSED = 0.4
 """Work that spans less than this fraction of a run is more than start-up can excuse."""
+_LONGEST_OVERHEAD = 60
+"""Seconds. Imports and the exit may take this long on a cluster's file system, and the user cannot help that."""
 _LIVE_WINDOW = 90
 """Seconds. An unfinished recording this short is a glimpse, which says nothing of start-up or the end."""
 _LEAST_LAG = 10
@@ -190,14 +192,15 @@ def _mostly_unused(device: DeviceEvidence) -> Symptom | None:
     worked = whole.between(*device.window).seconds
     if worked >= _MOSTLY_UNUSED * whole.seconds or whole.mean >= device.limits.busy:
         return None
+    if worked >= _MOSTLY_UNUSED * (whole.seconds - min(device.run.overhead, _LONGEST_OVERHEAD)):
+        return None
+    late = whole.between(0, device.window[0]).seconds > (whole.seconds - worked) / 2
     return Symptom(
         "low-utilization",
         f"worked for only {percent(100 * worked / whole.seconds)} of the time",
         f"All its work fell within {quantity(worked, 's')} of {quantity(whole.seconds, 's')}.",
         "Do what comes before and after in a job without a GPU, or look at the span that matters.",
-        cause="startup"
-        if whole.between(0, device.window[0]).seconds > (whole.seconds - worked) / 2
-        else None,
+        cause="startup" if late else None,
     )
 
 

@@ -9,7 +9,7 @@ from gpuwidget.analysis.figures import Figures
 from gpuwidget.analysis.figures.memory import MemoryUse
 from gpuwidget.analysis.thresholds import Thresholds
 from gpuwidget.analysis.timeline.devices import SampledDevice, Series
-from gpuwidget.recording.clock import Floats
+from gpuwidget.recording.clock import Floats, SpanClock
 
 _BLIP = 20
 """An idle device may twitch up to this percentage, as when a context is created."""
@@ -47,6 +47,9 @@ class RunEvidence:
         self.figures, self.limits = figures, limits
         self.recording, self.timeline = figures.recording, figures.timeline
         self.sampled_by_us = self.recording.info.get("origin") == "gpuwidget"
+        lanes = self.timeline.lanes if (self.recording.work["phase"] == "evaluate").any() else ()
+        spans = [lane.evaluating.spans for lane in lanes if lane.evaluating]
+        self.evaluating = SpanClock(np.concatenate([np.empty((0, 2)), *spans]))
         self.devices = {device.id: DeviceEvidence(device, self) for device in self.timeline.devices}
 
     def reached(self, device: str) -> bool | None:
@@ -56,6 +59,14 @@ class RunEvidence:
             return True
         listed = self.sampled_by_us and device not in self.recording.info.get("processes_unknown", ())
         return False if listed and None not in owners else None
+
+    @cached_property
+    def overhead(self) -> float:
+        """The seconds of Python's own start, its imports and its exit, as far as stack samples tell them apart."""
+        rows, places = self.timeline.stacks.rows, self.timeline.stacks.places
+        own = rows[~np.array([place.inside == "import" for place in places])[rows["place"]]]
+        at_lines = SpanClock.covering(own["elapsed"], own["dt"]).total
+        return max(0.0, self.figures.seconds - at_lines) if len(rows) else 0.0
 
     def why_missing(self, device: str, metric: str) -> str | None:
         """The reason that the sampler gave for a metric's absence."""
@@ -117,9 +128,14 @@ class DeviceEvidence:
         """The metric's values in the time that counts, unless they are too few or most are missing."""
         series = measured = self.samples.series(metric)
         timeline = self.run.timeline
-        for left_out in (timeline.suspended, timeline.between_cells):
+        # Evaluation is often lighter than training, which is no fault, and it can come every few samples.
+        for left_out, most in (
+            (timeline.suspended, 0.1),
+            (timeline.between_cells, 0.1),
+            (self.run.evaluating, 0.5),
+        ):
             if left_out.total:
-                series = series.where(left_out.share(series.elapsed, series.dt) <= 0.1)
+                series = series.where(left_out.share(series.elapsed, series.dt) <= most)
         enough = len(series.dt) >= max(1, self.limits.min_samples)
         return series if enough and 2 * len(measured.dt) >= len(self.samples.rows) else None
 

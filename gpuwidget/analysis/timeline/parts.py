@@ -21,6 +21,7 @@ PARTS = (
 _PART_OF_ACTIVITY = np.array(
     [PARTS.index({"compile": "startup", "gpu_wait": "compute"}.get(name, name)) for name in ACTIVITIES]
 )
+_STARTUP, _CHECKPOINT, _PEERS = (PARTS.index(part) for part in ("startup", "checkpoint", "peers"))
 _LEVELS = 10
 """Moments are pooled by how busy the GPU was, in this many steps."""
 
@@ -42,6 +43,10 @@ class Lane:
     """For each part, the places that its seconds were spent at, as far as stacks were sampled."""
     before_work: float = 0.0
     """The seconds that count before the work began."""
+    working: float = 0.0
+    """The seconds that count from then until the program was last seen, which leaves out its exit."""
+    evaluating: SpanClock | None = None
+    """The time that its evaluation covers."""
     gpu_wait: float = 0.0
     """The seconds in which Python waited for the GPU's results, as in `.item()`."""
     metered: bool = False
@@ -51,44 +56,48 @@ class Lane:
 def split_time(lane: Lane, stacks: Stacks, counted: SpanClock, evaluating: SpanClock) -> None:
     """Fill in a lane's figures. `evaluating` is the time that the run's evaluation covers."""
     busy = lane.device.series("busy") if lane.device else Series(*np.empty((3, 0)))
-    lane.metered = bool(len(busy.dt))
+    rows = _with_timed_waits(lane.stack_rows, lane.work_rows)
     begin = _start_of_work(lane.work_rows, busy)
-    lane.before_work = float(counted(np.array([begin]))[0])
+    end = np.concatenate([rows["elapsed"], lane.work_rows["elapsed"], busy.elapsed[busy.values >= 1]]).max(
+        initial=begin
+    )
+    lane.before_work, until_end = map(float, counted(np.array([begin, end])))
+    lane.working, lane.evaluating, lane.metered = until_end - lane.before_work, evaluating, bool(len(busy.dt))
+
     # Evaluation is a part of its own, whatever the GPU and Python do meanwhile.
     training = counted.within(SpanClock(evaluating.gaps(counted.start, counted.end)))
     judged = training.within(SpanClock.covering(busy.elapsed, busy.dt)) if lane.metered else training
-
-    rows = _with_timed_waits(lane.stack_rows, lane.work_rows)
-    in_evaluation = rows["seconds"] * evaluating.share(rows["elapsed"], rows["dt"]) * rows["evaluating"]
-    lane.lines = {"evaluate": stacks.lines(rows, in_evaluation)}
+    early = rows["elapsed"] - rows["dt"] / 2 < begin
     parts = _PART_OF_ACTIVITY[rows["activity"]]
-    parts[(rows["elapsed"] - rows["dt"] / 2 < begin) & (parts != PARTS.index("checkpoint"))] = PARTS.index(
-        "startup"
-    )
+    parts[early & (parts != _CHECKPOINT) & (parts != _PEERS)] = _STARTUP
     weights = 1 / _concurrent_processes(rows)
     seconds = _seconds_within(rows, judged, evaluating) * weights
     lane.gpu_wait = float(seconds[rows["activity"] == ACTIVITIES.index("gpu_wait")].sum())
-
     if lane.metered:
         idle = _IdleTime(busy, judged)
-        lost = _lost_seconds(rows, parts, seconds, weights, idle)
+        lost, lost_early = (
+            _lost_seconds(rows, parts, seconds, weights, idle),
+            idle.until(np.array([begin]))[0],
+        )
     else:
         parts[parts == PARTS.index("gpu_call")] = PARTS.index("compute")
-        lost = seconds
+        lost, lost_early = seconds, judged(np.array([begin]))[0]
+
     found = dict(zip(PARTS, map(float, np.bincount(parts, lost, len(PARTS))), strict=True))
     found["evaluate"] = counted.total - training.total
-    # Imports come before the first stack sample, so the time before the work is start-up without one.
-    early = idle.until(np.array([begin]))[0] if lane.metered else judged(np.array([begin]))[0]
-    explained_early = lost[rows["elapsed"] - rows["dt"] / 2 < begin].sum()
-    found["startup"] += max(0.0, float(early - explained_early))
+    # The first imports come before the first stack sample, so time before the work is start-up even without one.
+    found["startup"] += max(0.0, float(lost_early - lost[early].sum()))
     if lane.metered:
         found["compute"] = min(judged.total - idle.total, max(0.0, counted.total - sum(found.values())))
     found["unknown"] = max(0.0, counted.total - sum(found.values()))
+    # Sampled seconds can add up to a little more than there were.
     scale = counted.total / (sum(found.values()) or 1)
     lane.seconds = {part: scale * spent for part, spent in found.items()}
-    for number in np.unique(parts):
-        own = parts == number
-        lane.lines[PARTS[number]] = stacks.lines(rows[own], scale * lost[own])
+    lane.lines = {
+        PARTS[part]: stacks.lines(rows[parts == part], scale * lost[parts == part])
+        for part in np.unique(parts)
+    }
+    lane.lines["evaluate"] = stacks.lines(rows, rows["seconds"] * rows["evaluating"])
 
 
 def _start_of_work(work: WorkRows, busy: Series) -> float:
@@ -182,7 +191,7 @@ def _lost_seconds(
     judged_seconds = idle.judged(rows["elapsed"]) - idle.judged(starts)
     # Late in a run a report holds one sample, so reports with an equally busy GPU are pooled.
     levels = np.rint(_LEVELS * idle_seconds / judged_seconds.clip(1e-6)).astype(np.intp).clip(0, _LEVELS)
-    pools = 2 * levels + (parts == PARTS.index("startup"))
+    pools = 2 * levels + (parts == _STARTUP)
     spare = np.bincount(pools, idle_seconds * weights * _first_of_report(rows), 2 * _LEVELS + 2)
 
     activity = np.array(ACTIVITIES)[rows["activity"]]

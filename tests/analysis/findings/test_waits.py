@@ -64,7 +64,7 @@ def test_one_stack_sample_a_tick_gives_the_same_blame_as_many():
 def test_a_line_with_several_calls_counts_as_one():
     calls = {("train.py:5", name, "python"): 0.15 for name in ("numpy.stack", "numpy.pad", "sorted")}
     finding = first({"gpu_util": 30}, stacked(calls | {("train.py:6", "print", "python"): 0.2, ITEM: 0.35}))
-    assert "78.0 s while Python worked on the CPU; 54.0 s was at train.py:5." in finding.evidence
+    assert "78.0 s of 120 s while Python worked on the CPU; 54.0 s was at train.py:5." in finding.evidence
 
 
 def test_a_launcher_is_left_out_only_while_its_child_works():

@@ -180,3 +180,14 @@ def test_a_pause_counts_if_the_gpu_works_in_the_background():
     cells = [{"name": "[1]", "kind": "cell", "start": 0, "end": 1}]
     recording = run({gpu(): {"gpu_util": np.where(SECOND % 5 < 3, 100, 0)}}, spans=cells)
     assert recording.findings()[0].code == "stalls"
+
+
+def test_slow_imports_and_a_slow_exit_raise_nothing_and_dilute_nothing():
+    def short_job(busy, stacks):
+        levels = np.repeat([0, busy, 0], [30, 20, 10])
+        rows = stacked({IMPORT: 1}, 2, 30) + stacked(stacks, 30, 50)
+        return run({gpu(): {"gpu_util": levels}}, 60, work=training(20, 30), stacks=rows).findings()
+
+    assert short_job(85, {ITEM: 0.85, BACKWARD: 0.15}) == []
+    (finding,) = short_job(50, {ITEM: 0.5, DECODE: 0.5})
+    assert ("50 % of the time" in finding.headline, finding.gain) == (True, pytest.approx(1.2))
