@@ -208,8 +208,6 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(tmp_path, monkeypatch):
 def test_the_quick_list_reads_no_samples_and_looks_one_level_down(tmp_path, monkeypatch):
     saved(tmp_path, old=timed("a", 10, "3g.20gb", info={"failure": "ValueError"}))
     saved(tmp_path / "sub", run=timed("b", 10))
-    saved(tmp_path / "sub" / "deep", run=timed("c", 10))
-    os.utime(tmp_path / "sub" / "run.parquet", (2000, 2000))
     pd.DataFrame({"x": [1]}).to_parquet(tmp_path / "data.parquet")
     os.utime(tmp_path / "old.parquet", (1000, 1000))
     journal(tmp_path / "new.parquet.journal", 0)
@@ -217,8 +215,7 @@ def test_the_quick_list_reads_no_samples_and_looks_one_level_down(tmp_path, monk
     monkeypatch.setattr(
         storage, "_batches", lambda file, wanted, **more: read.extend(wanted) or batches(file, wanted, **more)
     )
-    new, below, old = list_folder(tmp_path)
-    assert below["name"] == "sub/run.parquet"
+    new, old = list_folder(tmp_path)
     assert (new["label"], new["state"], new["duration"]) == ("live", "running", None)
     assert old == {
         "name": "old.parquet",
@@ -229,5 +226,5 @@ def test_the_quick_list_reads_no_samples_and_looks_one_level_down(tmp_path, monk
         "state": "failed",
         "reason": "ValueError",
     }
-    assert read == ["processes"] * 2
+    assert read == ["processes"]
     assert list_folder(tmp_path / "lost") == []

@@ -9,24 +9,41 @@ from gpuwidget.analysis.outcome import outcome, outcome_from
 from gpuwidget.analysis.runs.search import recordings_in
 from gpuwidget.errors import Error
 from gpuwidget.journal.follower import state_at_both_ends
-from gpuwidget.recording import storage
+from gpuwidget.loading import load
+from gpuwidget.recording import schema, storage
 from gpuwidget.recording.info import RunInfo
 from gpuwidget.sampling.client.liveness import is_being_written
 
+MOST_PARTS = 300
+
 
 def list_folder(folder: Path) -> list[dict[str, Any]]:
-    """Newest first: `name`, `label`, `hardware`, `duration`, `modified`, `state` and `reason`; None if unknown.
-
-    The names are relative to `folder`. It looks only one level down, since a notebook's folder may be a whole home.
-    """
+    """Newest first: `name`, `label`, `hardware`, `duration`, `modified`, `state` and `reason`; None if unknown."""
     entries = []
-    for path in recordings_in(folder, depth=1):
+    for path in recordings_in(folder, depth=0):
         with suppress(OSError):  # it was sealed or removed just now
-            if not path.is_dir():  # else it is a subfolder that cannot be listed
-                known = {"name": path.relative_to(folder).as_posix(), "modified": path.stat().st_mtime}
+            if not path.is_dir():  # else the folder itself cannot be listed
+                known = {"name": path.name, "modified": path.stat().st_mtime}
                 unknown = dict.fromkeys(("label", "hardware", "duration", "reason"))
                 entries.append(unknown | known | _described(path))
     return sorted(entries, key=lambda entry: -entry["modified"])
+
+
+def list_parts(path: Path) -> list[dict[str, str]]:
+    """The cells and named spans that a comparison of this run can be narrowed to, in the order of their start.
+
+    `name` is what `compare` takes as its `span`, and `identity` is equal for the same code in another run.
+    """
+    if path.suffix not in (".parquet", ".journal"):  # another tool's log has none
+        return []
+    spans = (load(path) if path.suffix == ".journal" else storage.read_parquet(path, wanted=["spans"])).spans
+    parts = []
+    for span in schema.records(spans.sort_values("start").drop_duplicates("name").tail(MOST_PARTS)):
+        is_cell = span["kind"] == "cell" and span["execution_count"] is not None
+        title = f"[{span['execution_count']:.0f}] {span['text'] or ''}" if is_cell else span["name"]
+        identity = (is_cell and span["source_hash"]) or span["name"]
+        parts.append({"name": span["name"], "title": title.strip(), "identity": identity})
+    return parts
 
 
 def _described(path: Path) -> dict[str, Any]:

@@ -12,4 +12,6 @@ function load(): Promise<FigureManager> {
 export const manager: FigureManager = {
   new_model: async (options, state) => (await load()).new_model(options, state),
   create_view: async (model) => (await load()).create_view(model),
+  get_model: async (id) => (await load()).get_model(id),
+  loadClass: async (name, module, version) => (await load()).loadClass(name, module, version),
 };

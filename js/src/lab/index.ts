@@ -1,11 +1,12 @@
-// The plugin for JupyterLab and Notebook: the sidebar, its command, and the renderer of `watch()`'s output.
+// The plugin for JupyterLab and Notebook: the sidebar, its command, the renderers of our outputs, and a viewer of files.
 
 import type { JupyterFrontEnd, JupyterFrontEndPlugin } from "@jupyterlab/application";
 import { ICommandPalette } from "@jupyterlab/apputils";
 import { INotebookTracker, type NotebookPanel } from "@jupyterlab/notebook";
 import { CommandToolbarButton, LabIcon } from "@jupyterlab/ui-components";
+import { openRecordings } from "./documents";
 import { NotebookPanels, PANEL_MIME } from "./notebook_panels";
-import { OutputRenderer } from "./output";
+import { CHARTS_MIME, ChartsRenderer, OutputRenderer } from "./output";
 import { Server } from "./server";
 import { Sidebar } from "./sidebar";
 
@@ -14,6 +15,7 @@ const OPEN = "gpuwidget:open";
 const SHOWN = "gpuwidget:shown";
 /** Ahead of the widget's renderer. */
 const RANK = -20;
+const FOCUS_MS = 100;
 
 const icon = new LabIcon({
   name: "gpuwidget:gpu",
@@ -54,8 +56,12 @@ function activate(app: JupyterFrontEnd, tracker: INotebookTracker, palette: ICom
     sidebar.add(owner);
     owner.displayed.connect((_, panel) => show(panel));
     owner.changed.connect(revealStandingPanel);
-    const createRenderer = () => new OutputRenderer(owner, show);
-    notebook.content.rendermime.addFactory({ safe: true, mimeTypes: [PANEL_MIME], createRenderer }, RANK);
+    for (const [type, createRenderer] of [
+      [PANEL_MIME, () => new OutputRenderer(owner, show)],
+      [CHARTS_MIME, () => new ChartsRenderer(notebook)],
+    ] as const) {
+      notebook.content.rendermime.addFactory({ safe: true, mimeTypes: [type], createRenderer }, RANK);
+    }
     if (!hasTabs) {
       const button = new CommandToolbarButton({ commands: app.commands, id: OPEN, label: "GPU", icon });
       button.addClass("gw-open");
@@ -66,6 +72,7 @@ function activate(app: JupyterFrontEnd, tracker: INotebookTracker, palette: ICom
 
   Object.assign(sidebar.title, { icon, caption: "GPU" });
   app.shell.add(sidebar, "right", { rank: 50, type: "GPU" });
+  app.started.then(() => openRecordings(app.docRegistry, server, icon)); // after other extensions' viewers
   tracker.forEach(adopt);
   tracker.widgetAdded.connect((_, notebook) => adopt(notebook));
   tracker.currentChanged.connect(() => {
@@ -92,6 +99,8 @@ function activate(app: JupyterFrontEnd, tracker: INotebookTracker, palette: ICom
     describedBy: { args: { type: "object", properties: {} } },
     execute: () => {
       reveal();
+      // The palette gives the focus back as it closes, and Notebook shows its sidebar a moment later.
+      setTimeout(() => sidebar.node.focus(), FOCUS_MS);
       return sidebar.watch();
     },
   });

@@ -9,7 +9,7 @@ const MODULES: Record<string, () => Promise<unknown>> = {
 };
 
 export class PageManager extends ManagerBase {
-  protected async loadClass(className: string, moduleName: string): Promise<never> {
+  async loadClass(className: string, moduleName: string, _version: string): Promise<never> {
     const module = (await MODULES[moduleName]?.()) as Record<string, never>;
     return module[className] as never;
   }

@@ -1,5 +1,7 @@
-// What the output of `watch()` shows: a note of the sidebar, the panel itself, the widget, or only the picture below it.
+// What our outputs show. That of `watch()`: a note of the sidebar, the panel itself, the widget, or only the
+// picture below it. That of a comparison: its live charts while the kernel has them, and else their pictures.
 
+import type { NotebookPanel } from "@jupyterlab/notebook";
 import type { IRenderMime } from "@jupyterlab/rendermime";
 import { Panel, Widget } from "@lumino/widgets";
 import { mount } from "../panel";
@@ -7,9 +9,49 @@ import { pictureHider } from "../panel/picture";
 import { manager } from "./figures";
 import { type NotebookPanels, PANEL_MIME, type PanelOutput } from "./notebook_panels";
 
+export const CHARTS_MIME = "application/vnd.gpuwidget.charts+json";
 const WIDGET_MIME = "application/vnd.jupyter.widget-view+json";
 /** The widget manager restores its comms just after the kernel has answered it. */
 const RESTORING_MS = 500;
+
+/** Asked for a model that is gone, the widget's own renderer says "model not found". */
+function hasWidget(notebook: NotebookPanel, model: IRenderMime.IMimeModel): boolean {
+  const reference = model.data[WIDGET_MIME] as { model_id?: string } | undefined;
+  const kernel = notebook.sessionContext.session?.kernel;
+  return model.trusted && (kernel?.hasComm(reference?.model_id ?? "") ?? false);
+}
+
+function addRendered(to: Panel, notebook: NotebookPanel, type: string, model: IRenderMime.IMimeModel): void {
+  const renderer = notebook.content.rendermime.createRenderer(type);
+  to.addWidget(renderer);
+  renderer.renderModel(model);
+}
+
+export class ChartsRenderer extends Panel implements IRenderMime.IRenderer {
+  private model: IRenderMime.IMimeModel | undefined;
+  private shown = "";
+
+  constructor(private notebook: NotebookPanel) {
+    super();
+    notebook.sessionContext.statusChanged.connect((_, status) => {
+      if (status !== "busy") setTimeout(() => this.choose(), RESTORING_MS);
+    }, this);
+  }
+
+  async renderModel(model: IRenderMime.IMimeModel): Promise<void> {
+    [this.model, this.shown] = [model, ""];
+    this.choose();
+  }
+
+  private choose(): void {
+    if (!this.model || this.isDisposed) return;
+    const shown = hasWidget(this.notebook, this.model) ? WIDGET_MIME : "text/html";
+    if (shown === this.shown) return;
+    this.shown = shown;
+    for (const child of [...this.widgets]) child.dispose();
+    addRendered(this, this.notebook, shown, this.model);
+  }
+}
 
 export class OutputRenderer extends Panel implements IRenderMime.IRenderer {
   private model: IRenderMime.IMimeModel | undefined;
@@ -35,28 +77,19 @@ export class OutputRenderer extends Panel implements IRenderMime.IRenderer {
     if (!this.model || this.isDisposed) return;
     const { id, dock, served } = this.model.data[PANEL_MIME] as unknown as PanelOutput;
     if (this.shown === `widget ${id}`) return; // it outlasts its kernel, frozen on the last moments
-    const { panels, unlisted } = this.owner;
+    const { panels, unlisted, notebook } = this.owner;
     const listed = served && panels?.some((panel) => panel.id === id);
     const widgetWanted = !served || (unlisted !== null && !panels);
-    const shown = listed ? `served ${id}` : widgetWanted && this.hasWidget(this.model) ? `widget ${id}` : "";
+    const shown = listed
+      ? `served ${id}`
+      : widgetWanted && hasWidget(notebook, this.model)
+        ? `widget ${id}`
+        : "";
     if (shown === this.shown) return;
     this.shown = shown;
     for (const child of [...this.widgets]) child.dispose();
     if (listed) this.addWidget(dock ? this.note(id) : this.inline(id));
-    else if (shown) this.showWidget(this.model);
-  }
-
-  /** Asked for a model that is gone, the widget's own renderer says "model not found". */
-  private hasWidget(model: IRenderMime.IMimeModel): boolean {
-    const reference = model.data[WIDGET_MIME] as { model_id?: string } | undefined;
-    const kernel = this.owner.notebook.sessionContext.session?.kernel;
-    return model.trusted && (kernel?.hasComm(reference?.model_id ?? "") ?? false);
-  }
-
-  private showWidget(model: IRenderMime.IMimeModel): void {
-    const renderer = this.owner.notebook.content.rendermime.createRenderer(WIDGET_MIME);
-    this.addWidget(renderer);
-    renderer.renderModel(model);
+    else if (shown) addRendered(this, notebook, WIDGET_MIME, this.model);
   }
 
   private note(id: string): Widget {

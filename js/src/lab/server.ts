@@ -1,7 +1,7 @@
 // The routes of gpuwidget/jupyter/server/handlers.py.
 
 import { URLExt } from "@jupyterlab/coreutils";
-import { ServerConnection } from "@jupyterlab/services";
+import { Drive, ServerConnection } from "@jupyterlab/services";
 import type { Status } from "../panel/protocol";
 
 export interface PanelFacts {
@@ -23,6 +23,30 @@ export interface ListedRecording {
   state: string;
   reason: string | null;
 }
+
+/** A file or a folder, as Jupyter's own route lists it. */
+export interface FolderEntry {
+  name: string;
+  type: string;
+}
+
+/** A cell of a run, or all its spans of one name. */
+export interface RunPart {
+  name: string;
+  title: string;
+  /** What it has in common with the same part of another run. */
+  identity: string;
+}
+
+/** A null leaves the run its own label, or leaves it whole. */
+export interface ComparedRun {
+  path: string;
+  label: string | null;
+  span: string | null;
+}
+
+/** An output's data, by media type. */
+export type Picture = Record<string, string>;
 
 const NO_EXTENSION =
   "This Jupyter server has not loaded gpuwidget. Restart it, or run gw.watch() in a cell to see the panel there.";
@@ -50,9 +74,29 @@ export class Server {
     return this.call("GET", `recordings?folder=${encodeURIComponent(folder)}`);
   }
 
+  async folder(path: string): Promise<FolderEntry[]> {
+    const { content } = await new Drive({ serverSettings: this.settings }).get(path);
+    const entries = content as FolderEntry[];
+    return entries.toSorted((a, b) => a.name.localeCompare(b.name, undefined, { numeric: true }));
+  }
+
+  parts(path: string): Promise<RunPart[]> {
+    return this.call("GET", `recordings/parts?path=${encodeURIComponent(path)}`);
+  }
+
   /** The report, as a page of HTML. */
-  compare(paths: string[]): Promise<string> {
-    return this.call("POST", "comparison", { paths });
+  compare(runs: ComparedRun[]): Promise<string> {
+    return this.call("POST", "comparison", { runs, paths: runs.map(({ path }) => path) });
+  }
+
+  picture(kernel: string, panel: string): Promise<Picture> {
+    return this.call("GET", `kernels/${kernel}/panels/${panel}/picture`);
+  }
+
+  /** Whether the server says that there is no such stream. A WebSocket that is refused cannot tell why. */
+  async lacks(stream: string): Promise<boolean> {
+    const url = this.settings.baseUrl + stream.slice(this.settings.wsUrl.length);
+    return (await ServerConnection.makeRequest(url, {}, this.settings).catch(() => null))?.status === 404;
   }
 
   panelStream(kernel: string, panel: string): string {

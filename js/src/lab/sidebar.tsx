@@ -7,7 +7,7 @@ import { render } from "preact";
 import type { NotebookPanels } from "./notebook_panels";
 import { Recordings } from "./recordings";
 import type { PanelFacts, Server } from "./server";
-import { SocketTransport } from "./socket";
+import { fileTransport } from "./socket";
 import { RECORDINGS, type Tab, TabBar, TabBody } from "./tabs";
 
 function panelTab(owner: NotebookPanels, { id, mode, title, sampling }: PanelFacts): Tab {
@@ -85,12 +85,7 @@ export class Sidebar extends Widget {
     return {
       id: `file ${path}`,
       title,
-      transport: () =>
-        new SocketTransport(
-          this.server.fileStream(path),
-          () => PathExt.dirname(path),
-          () => {},
-        ),
+      transport: () => fileTransport(this.server, path),
       action: { text: "✕", label: `Close ${title}`, run: close },
     };
   }
@@ -113,12 +108,17 @@ export class Sidebar extends Widget {
       this.files.add(path);
       this.select(`file ${path}`);
     };
-    const folder = front?.folder ?? "";
     render(
       <>
         <TabBar tabs={[...own, ...files]} active={active} select={(id) => this.select(id)} />
         {this.offer(own.length > 0, active !== undefined)}
-        {active === RECORDINGS && <Recordings key={folder} server={server} folder={folder} open={open} />}
+        <Recordings
+          key={RECORDINGS}
+          server={server}
+          home={front?.folder ?? ""}
+          hidden={active !== RECORDINGS}
+          open={open}
+        />
         {[...all.values()].map((tab) => (
           <TabBody key={tab.id} tab={tab} hidden={tab.id !== active} />
         ))}

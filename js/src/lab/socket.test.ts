@@ -1,12 +1,7 @@
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
-import { SocketTransport, unpack } from "./socket";
-
-function frame(content: object, ...buffers: number[][]): ArrayBuffer {
-  const text = new TextEncoder().encode(
-    JSON.stringify({ ...content, sizes: buffers.map((one) => one.length) }),
-  );
-  return Uint8Array.from([text.length, 0, 0, 0, ...text, ...buffers.flat()]).buffer;
-}
+import { unpack } from "../panel/frames";
+import { frame } from "../panel/tests/frame";
+import { SocketTransport } from "./socket";
 
 let sockets: FakeSocket[];
 
@@ -29,8 +24,13 @@ beforeEach(() => {
 });
 afterEach(() => void vi.useRealTimers());
 
-function subscribed(state: string) {
-  const transport = new SocketTransport("ws://host", () => "study", vi.fn());
+function subscribed(state: string, gone: string | false = false) {
+  const transport = new SocketTransport(
+    "ws://host",
+    () => "study",
+    vi.fn(),
+    async () => gone,
+  );
   const connection = vi.fn();
   const leave = transport.subscribe({ message() {}, connection });
   sockets[0]?.onopen?.();
@@ -55,6 +55,13 @@ test("a live stream that falls silent is dropped and tried again until the view 
   leave();
   vi.advanceTimersByTime(60_000);
   expect(sockets.map(({ close }) => close.mock.calls.length)).toEqual([1, 1, 1]);
+});
+
+test("a stream that no longer exists says so, and is not tried again", async () => {
+  const { connection } = subscribed("live", "It was deleted.");
+  await vi.advanceTimersByTimeAsync(600_000);
+  expect(connection).toHaveBeenLastCalledWith("gone", "It was deleted.");
+  expect(sockets).toHaveLength(2);
 });
 
 test.each(["resting", "finished"])("a %s stream may be silent", (state) => {

@@ -1,27 +1,19 @@
 // The stream through the Jupyter server's WebSocket, which works whatever the kernel is doing.
 
-import type { Listener, Message, Request, Status, Transport } from "../panel/protocol";
+import { PathExt } from "@jupyterlab/coreutils";
+import { unpack } from "../panel/frames";
+import type { Listener, Request, Status, Transport } from "../panel/protocol";
+import type { Server } from "./server";
 
 /** A stream that is not at rest speaks every 4 s. A network that drops packets closes no socket. */
 const SILENCE_MS = 10_000;
 const CONNECTING_MS = 4000;
 const TALKING: Status["state"][] = ["starting", "waiting", "live"];
 
-/** The reverse of `pack` in gpuwidget/jupyter/server/frames.py. */
-export function unpack(frame: ArrayBuffer): [Message, DataView[]] {
-  const length = new DataView(frame).getUint32(0, true);
-  const { sizes, ...message } = JSON.parse(new TextDecoder().decode(new Uint8Array(frame, 4, length)));
-  let end = 4 + length;
-  const buffers = (sizes as number[]).map((size) => {
-    end += size;
-    return new DataView(frame, end - size, size);
-  });
-  return [message, buffers];
-}
-
 /** It serves one listener at a time. */
 export class SocketTransport implements Transport {
   readonly waitsForCell = false;
+  private listener: Listener | undefined;
   private socket: WebSocket | undefined;
   private timer: ReturnType<typeof setTimeout> | undefined;
   private state: Status["state"] | undefined;
@@ -33,11 +25,17 @@ export class SocketTransport implements Transport {
     private folder: () => string,
     /** Called when the run's state changes, or the connection is lost. */
     private onChange: () => void,
+    /** Gives a sentence for the user if the stream no longer exists, so that trying again is of no use. */
+    private whyGone: () => Promise<string | false> = async () => false,
   ) {}
 
   subscribe(listener: Listener): () => void {
+    this.listener = listener;
     this.connect(listener);
-    return () => this.disconnect();
+    return () => {
+      this.listener = undefined;
+      this.disconnect();
+    };
   }
 
   send(request: Request): void {
@@ -48,17 +46,23 @@ export class SocketTransport implements Transport {
   }
 
   private connect(listener: Listener): void {
-    const lose = () => {
+    let opened = false;
+    const lose = async () => {
       this.disconnect();
       this.schedule(() => this.connect(listener), this.failures++ < 120 ? 1000 : 10_000);
       listener.connection("lost");
       this.onChange();
+      const reason = !opened && (await this.whyGone());
+      if (!reason || this.listener !== listener) return;
+      this.disconnect();
+      listener.connection("gone", reason);
     };
     this.schedule(lose, CONNECTING_MS);
     this.socket = Object.assign(new WebSocket(this.address), {
       binaryType: "arraybuffer",
       onclose: lose,
       onopen: () => {
+        opened = true;
         clearTimeout(this.timer); // a long recording takes its time to open
         listener.connection("open");
       },
@@ -85,4 +89,16 @@ export class SocketTransport implements Transport {
     if (this.socket) Object.assign(this.socket, { onopen: null, onmessage: null, onclose: null }).close();
     this.socket = undefined;
   }
+}
+
+/** The stream of a recording or a log. */
+export function fileTransport(server: Server, path: string): SocketTransport {
+  const address = server.fileStream(path);
+  const gone = `${PathExt.basename(path)} no longer exists. It was deleted, moved or renamed.`;
+  return new SocketTransport(
+    address,
+    () => PathExt.dirname(path),
+    () => {},
+    async () => (await server.lacks(address)) && gone,
+  );
 }

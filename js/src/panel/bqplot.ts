@@ -1,5 +1,7 @@
 // bqplot figures whose models live in the page alone. They have no comms, so they need no kernel.
+// Where the page's widget manager cannot make them, as in Colab and marimo, a plain SVG draws the same line.
 
+import { PlainLine } from "./plain_line";
 import type { Trace } from "./trace";
 
 interface Model {
@@ -8,8 +10,14 @@ interface Model {
   trigger(event: string): unknown;
 }
 
+interface Holder {
+  constructor: { attach(widget: unknown, host: HTMLElement): void };
+}
+
 interface View {
-  luminoWidget: { constructor: { attach(widget: unknown, host: HTMLElement): void } };
+  luminoWidget?: Holder;
+  /** Its name in ipywidgets 7. */
+  pWidget?: Holder;
   remove(): unknown;
 }
 
@@ -19,14 +27,20 @@ export interface FigureManager {
     options: { model_id: string; model_name: string; model_module: string; model_module_version: string },
     state: Record<string, never>,
   ): Promise<unknown>;
+  get_model(id: string): Promise<unknown> | undefined;
   create_view(model: never): Promise<unknown>;
+  loadClass(name: string, module: string, version: string): Promise<unknown>;
 }
 
-const VERSIONS = { bqplot: "^0.6.1", bqscales: "^0.3", "@jupyter-widgets/base": "2.0.0" };
+/** Those of bqplot 0.12 and 0.13. */
+const VERSIONS = { bqplot: "^0.5 || ^0.6", bqscales: "^0.3", "@jupyter-widgets/base": "2.0.0" };
+type Module = keyof typeof VERSIONS;
 
 /** One line, which is given as shares of the window and percentages of its scale. */
 export class Figure {
   readonly element = Object.assign(document.createElement("div"), { className: "gw-figure" });
+  /** It draws until bqplot is ready, which may be never. */
+  private plain: PlainLine | undefined = new PlainLine(this.element);
   private models: Model[] = [];
   private mark: Model | undefined;
   private view: View | undefined;
@@ -39,22 +53,26 @@ export class Figure {
     this.create().then(
       () => (this.closed ? this.close() : this.draw(this.line)),
       (error) => {
-        console.warn("gpuwidget could not make a bqplot figure", error);
-        this.element.textContent = "bqplot is missing here: run gpuwidget doctor";
+        console.debug("gpuwidget draws this chart without bqplot:", error);
+        this.closeModels();
       },
     );
   }
 
   draw(line: Trace): void {
     this.line = line;
-    if (!this.view || !this.mark || !this.element.isConnected) return;
-    if (!this.attached) this.view.luminoWidget.constructor.attach(this.view.luminoWidget, this.element);
-    this.attached = true;
+    const holder = this.view?.luminoWidget ?? this.view?.pWidget;
+    if (holder && !this.attached && this.element.isConnected) {
+      this.plain?.remove();
+      [this.plain, this.drawn, this.attached] = [undefined, undefined, true];
+      holder.constructor.attach(holder, this.element);
+    }
     if (this.drawn && same(line.x, this.drawn.x) && same(line.y, this.drawn.y)) return;
     this.drawn = line;
+    if (this.plain) this.plain.draw(line);
     // bqplot logs errors for an empty mark.
-    if (line.x.length < 2) this.mark.set_state({ visible: false });
-    else this.mark.set_state({ x: Float32Array.from(line.x), y: Float32Array.from(line.y), visible: true });
+    else if (line.x.length < 2) this.mark?.set_state({ visible: false });
+    else this.mark?.set_state({ x: Float32Array.from(line.x), y: Float32Array.from(line.y), visible: true });
   }
 
   close(): void {
@@ -64,6 +82,10 @@ export class Figure {
     this.view?.remove();
     this.element.remove();
     this.view = this.mark = undefined;
+    this.closeModels();
+  }
+
+  private closeModels(): void {
     for (const model of this.models.splice(0).reverse()) {
       model.trigger("comm:close"); // on which the manager forgets it
       model.close(true);
@@ -71,15 +93,16 @@ export class Figure {
   }
 
   private async create(): Promise<void> {
-    const [x, y, layout] = await Promise.all([
-      this.add("bqscales", "LinearScale", { min: 0, max: 1 }),
-      this.add("bqscales", "LinearScale", { min: 0, max: 100 }),
-      this.add("@jupyter-widgets/base", "Layout", {
-        width: "auto",
-        min_width: "0",
-        height: "100%",
-        min_height: "0",
-      }),
+    const size = { width: "auto", min_width: "0", height: "100%", min_height: "0" };
+    const layout = await this.add("@jupyter-widgets/base", "Layout", size);
+    // Colab's manager finds only the kernel's models. It fails here, before it would fetch bqplot from a CDN.
+    if (!(await this.manager.get_model(layout.id))) throw new Error("The manager keeps no models of a page.");
+    if (!(await this.has("bqplot", "Figure"))) throw new Error("It is not installed.");
+    const scales = (await this.has("bqplot", "LinearScale")) ? "bqplot" : "bqscales";
+    if (!(await this.has(scales, "LinearScale"))) throw new Error("bqscales is not installed.");
+    const [x, y] = await Promise.all([
+      this.add(scales, "LinearScale", { min: 0, max: 1 }),
+      this.add(scales, "LinearScale", { min: 0, max: 100 }),
     ]);
     const mark = await this.add("bqplot", "Lines", {
       x: [0, 1],
@@ -106,7 +129,12 @@ export class Figure {
     this.mark = mark.model;
   }
 
-  private async add(module: keyof typeof VERSIONS, name: string, traits: object) {
+  /** Asked to make a model that it lacks, a manager would log errors and give a placeholder. */
+  private has(module: Module, name: string): Promise<unknown> {
+    return this.manager.loadClass(`${name}Model`, module, VERSIONS[module]).catch(() => undefined);
+  }
+
+  private async add(module: Module, name: string, traits: object) {
     const id = `gpuwidget-${Math.random().toString(36).slice(2)}`;
     const version = VERSIONS[module];
     const state = {
@@ -126,7 +154,7 @@ export class Figure {
     };
     const model = (await this.manager.new_model(options, state as never)) as Model;
     this.models.push(model);
-    return { model, reference: `IPY_MODEL_${id}` };
+    return { id, model, reference: `IPY_MODEL_${id}` };
   }
 }
 

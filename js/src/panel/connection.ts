@@ -17,6 +17,8 @@ let lastId = 0;
 export class Connection {
   store: Store | null = null;
   lost = false;
+  /** Why the lost connection is not tried again. */
+  gone: string | undefined;
   /** How often the stream has begun. Questions that went unanswered are asked again when it grows. */
   epoch = 0;
   private begun = false;
@@ -33,9 +35,10 @@ export class Connection {
   open(): void {
     this.unsubscribe ??= this.transport.subscribe({
       message: (message, buffers) => this.receive(message, buffers),
-      connection: (state) => {
+      connection: (state, reason) => {
         if (state === "open") return; // what is shown stays stale until the snapshot comes
         this.lost = true;
+        this.gone = reason;
         this.abandon();
         this.onChange(true);
       },

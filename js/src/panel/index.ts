@@ -38,7 +38,7 @@ export function mount(element: HTMLElement, transport: Transport, options: Optio
     undrawnNews = false;
     const { store } = connection;
     if (!store) {
-      render(h(Placeholder, { lost: connection.lost }), element);
+      render(h(Placeholder, { connection }), element);
       return;
     }
     if (store.now < drawn.now - store.status.staleAfter) choices = { ...choices, ...NO_TIMES }; // another run

@@ -113,8 +113,8 @@ export function isOver({ state }: Status): boolean {
 
 export interface Status {
   mode: "local" | "remote" | "follow" | "saved";
-  /** "waiting" has found no GPU. The last three are final, unless a followed job starts again. */
-  state: "starting" | "waiting" | "live" | "resting" | (typeof OUTCOMES)[number];
+  /** "waiting" has found no GPU, and "unreadable" no run. Outcomes are final, unless a followed job starts again. */
+  state: "starting" | "waiting" | "live" | "resting" | "unreadable" | (typeof OUTCOMES)[number];
   label: string | null;
   job: string | null;
   interval: number;
@@ -190,8 +190,11 @@ export type Message = Update | Reply;
 
 export interface Listener {
   message(message: Message, buffers: DataView[]): void;
-  /** A lost connection is tried again, and then starts with a snapshot. Replies that were under way never come. */
-  connection(state: "open" | "lost"): void;
+  /**
+   * A lost connection is tried again, and then starts with a snapshot. Replies that were under way never come.
+   * One that is gone is not tried again, and `reason` tells the user why.
+   */
+  connection(state: "open" | "lost" | "gone", reason?: string): void;
 }
 
 export interface Transport {

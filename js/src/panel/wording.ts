@@ -54,6 +54,7 @@ function detailHeading(store: Store, device: Device): string {
 
 function overviewHeading(store: Store, listed: Device[]): string {
   const [first] = listed;
+  if (store.status.state === "unreadable") return "Nothing to show";
   if (!first) return store.status.state === "waiting" ? "No GPU" : "GPU";
   const { model } = store.boardOf(first);
   const alike = listed.every((unit) => unit.kind === first.kind && store.boardOf(unit).model === model);

@@ -27,7 +27,7 @@ export async function mounted(
   const element = document.body.appendChild(document.createElement("div"));
   const transport = new FakeTransport(waitsForCell);
   const unmount = mount(element, transport, {
-    manager: { new_model: never, create_view: never },
+    manager: { new_model: never, create_view: never, get_model: never, loadClass: never },
     ...options,
   });
   onTestFinished(() => {

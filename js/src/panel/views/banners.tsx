@@ -53,7 +53,7 @@ export function Banners() {
   const { device } = layout;
   // The notices tell only of the chosen devices.
   const neighbour = device?.problem && !device.chosen ? [`${deviceLabel(device)}: ${device.problem}`] : [];
-  const lost = connection.lost ? ["The connection is lost. Trying again…"] : [];
+  const lost = connection.lost ? [connection.gone ?? "The connection is lost. Trying again…"] : [];
   return (
     <div class="gw-banners">
       {ending && (

@@ -1,4 +1,4 @@
-// One bqplot chart per chosen metric, and the list to choose from.
+// One chart per chosen metric, and the list to choose from.
 
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { usePanel } from "../context";
@@ -42,21 +42,14 @@ function Chart({ name, family, label, value, scale, help, series, column, top }:
     return () => figures.giveBack(figure);
   }, []);
   useLayoutEffect(() => figure.draw(line));
-  // The scale's top is written where the line is not.
-  const near = line.y.filter((y, place) => (line.x[place] ?? 1) < 0.3 && !Number.isNaN(y));
-  const low = near.filter((y) => y > 60).length > near.length / 2;
   return (
     <div class="gw-chart" title={help} data-metric={name} data-family={family}>
+      {scale && <span class="gw-scale gw-muted">up to {scale}</span>}
       <div class="gw-side">
         <span class="gw-muted">{label}</span>
         <b class="gw-value">{value}</b>
       </div>
-      <div class="gw-canvas">
-        <span class="gw-scale gw-muted" data-low={low}>
-          {scale && low ? `up to ${scale}` : scale}
-        </span>
-        <div ref={host} />
-      </div>
+      <div ref={host} class="gw-canvas" />
     </div>
   );
 }

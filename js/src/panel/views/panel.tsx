@@ -1,20 +1,20 @@
 // The frame: a heading and banners that stay, a body that scrolls, and the selection's figures below it.
 
 import { type Context, PanelContext } from "../context";
-import { unbroken } from "../format";
 import { Banners } from "./banners";
 import { Cells } from "./cells";
 import { Controls } from "./controls";
 import { Detail } from "./detail";
+import { Forecast } from "./forecast";
 import { useNavigation } from "./navigation";
 import { Nodes } from "./nodes";
 import { Rows } from "./rows";
 import { Selected } from "./selected";
 
-export function Placeholder({ lost }: { lost: boolean }) {
+export function Placeholder({ connection: { lost, gone } }: Pick<Context, "connection">) {
   return (
     <p class="gw gw-note gw-placeholder">
-      {lost ? "No connection. Trying again…" : "Starting the GPU panel…"}
+      {lost ? (gone ?? "No connection. Trying again…") : "Starting the GPU panel…"}
     </p>
   );
 }
@@ -48,7 +48,7 @@ export function Panel({ context, inline }: { context: Context; inline: boolean }
           {layout.device && <Detail device={layout.device} />}
           {!compact && store.entries.size > 0 && store.units.length > 0 && <Cells />}
           {!compact && layout.device?.chosen !== false && diagnosis?.forecast && (
-            <p class="gw-forecast">{unbroken(diagnosis.forecast)}</p>
+            <Forecast text={diagnosis.forecast} />
           )}
         </div>
         <Selected />

@@ -34,7 +34,7 @@ export function useSave() {
     close(event);
     const id = ++count.current;
     setAttempts((all) => [...all, { id, path }]);
-    const answer = await connection.ask("save", { path });
+    const answer = await connection.ask("save", { path: path.trim() });
     setAttempts((all) => all.map((one) => (one.id === id ? { ...one, answer } : one)));
   }
 
@@ -67,6 +67,8 @@ export function useSave() {
           class="gw-input"
           aria-label="File to save to"
           required
+          pattern=".*\S.*"
+          title="A name such as run.parquet"
           value={path}
           onInput={(event) => setPath(event.currentTarget.value)}
         />
