@@ -23,6 +23,7 @@ class Comparison(ComparedRuns):
         choice: The label that the verdict advises, or None if it cannot tell.
         fastest: The label that takes the least time for equal work, or None if no run can be ranked.
         cheapest: The label that costs least for equal work, or None if any run's cost is unknown.
+        missed: The labels that miss a requirement by more than the noise. A gate passes if it is empty.
         warnings: Sentences on what could change the choice.
         notes: Sentences with lesser caveats.
         basis: What the runs are ranked by, "duration" or "speed".
@@ -36,6 +37,7 @@ class Comparison(ComparedRuns):
         comparison.table.loc[comparison.fastest, "cost"]
         comparison.grid("peak_memory")  # a row for each batch size, a column for each hardware
         comparison.forecast()  # the MIG profiles that were not measured, too
+        comparison.largest_batches()  # an estimate for each slice
     """
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -79,6 +81,7 @@ def compare(
     rates: Mapping[str, float] | None = None,
     by: str | None = None,
     work: str | None = None,
+    require: str | Sequence[str] | None = None,
 ) -> Comparison:
     """Say which run is faster, which is cheaper, and which to choose.
 
@@ -90,18 +93,20 @@ def compare(
         span: Compare only this span (a name) or cell (a number). A list gives one for each run.
         rates: The price of an hour, by label or by profile ("whole", "3g.40gb"), in place of the site's prices.
         by: A tag. Repeats are split by its values, and a grid shows those values against the hardware.
-        work: Rank by speed in this unit, or by how many spans of this name end in a second. Without it, speed
-            decides only if the runs counted different amounts of one unit. Otherwise their work is taken to
-            be equal, and duration decides.
+        work: Rank by speed in this unit, or by how many spans of this name end in a second. Without it, runs
+            that counted their work are ranked by their steady speed, and others by their duration.
+        require: Limits such as "slowdown<=1.1" or "request.p99<=0.2", each on a column of the table or on a
+            span's p50, p95 or p99 in seconds. The choice is then the cheapest run that meets them all, and
+            the table gains `meets`.
 
     Returns:
         A `Comparison`, which shows itself in a notebook and can be printed or saved.
 
     Raises:
-        Error: The runs cannot be read, or an option does not fit them.
+        Error: The runs cannot be read, an option does not fit them, or a requirement cannot be evaluated.
 
     Example:
         comparison = gw.compare("full.parquet", "slice.parquet", span="train", rates={"full": 20, "slice": 12})
         print(comparison.verdict)
     """
-    return Comparison(**vars(compare_runs(*runs, span=span, rates=rates, by=by, work=work)))
+    return Comparison(**vars(compare_runs(*runs, span=span, rates=rates, by=by, work=work, require=require)))

@@ -50,3 +50,8 @@ def share_in_words(share: float) -> str:
     words = {"1": "a whole GPU", "1/2": "half a GPU", "1/4": "a quarter of a GPU"}
     number = fraction(share)
     return words.get(number) or (f"{number} of a GPU" if share < 1 else f"{number} GPUs")
+
+
+def latency(seconds: float) -> str:
+    """The length of a span, in milliseconds if it is under a second."""
+    return f"{quantity(1000 * seconds, 'count')} ms" if seconds < 1 else quantity(seconds, "s")

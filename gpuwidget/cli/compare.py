@@ -12,6 +12,7 @@ from gpuwidget.flags import json_option
 if TYPE_CHECKING:
     from gpuwidget.analysis.compare import ComparedRuns
 
+_REQUIREMENT_MISSED = 3
 _NONE = ("", "-")
 _PER_FILE = {
     "span": "Only this span, by name, or this cell, by number.",
@@ -46,6 +47,12 @@ def _per_file_options(command: Callable[..., None]) -> Callable[..., None]:
     metavar="NAME=PRICE",
     help='The price of an hour, for a label, a profile or "whole".',
 )
+@click.option(
+    "--require",
+    multiple=True,
+    metavar="LIMIT",
+    help='A limit such as "slowdown<=1.1" or "request.p99<=0.2". The exit status is 3 if a run misses one.',
+)
 @click.option("--details", is_flag=True, help="Also print activity, energy, findings, what ran, and notes.")
 @click.option("-o", "--output", metavar="OUT", help="Also write a report (.html) or the table (.csv, .json).")
 @json_option
@@ -55,6 +62,7 @@ def compare(
     by: str | None,
     work: str | None,
     rates: tuple[str, ...],
+    require: tuple[str, ...],
     details: bool,
     output: str | None,
     as_json: bool,
@@ -67,6 +75,7 @@ def compare(
 
     \b
       gpuwidget compare sweep/ --by batch
+      gpuwidget compare main.parquet commit.parquet --require "slowdown<=1.1"
       gpuwidget compare full.parquet slice.parquet --span train -o report.html
       gpuwidget compare full.parquet slice.parquet --rate full=20 --rate slice=12
       gpuwidget compare full.txt slice.txt --duration 100 --duration 130 \\
@@ -84,7 +93,7 @@ def compare(
 
     spans = values.pop("span")
     runs = [Given(file, {name: each[at] for name, each in values.items()}) for at, file in enumerate(files)]
-    comparison = compare_runs(runs, span=spans, rates=prices, by=by, work=work)
+    comparison = compare_runs(runs, span=spans, rates=prices, by=by, work=work, require=require)
     if output:
         refuse_overwriting(
             [*files, *(str(run.path) for each in comparison.runs.values() for run in each if run.path)],
@@ -97,6 +106,8 @@ def compare(
     if output:
         write_report(_chunks(comparison, kind), output)
         tell(f"Saved {output}")
+    if comparison.missed:
+        click.get_current_context().exit(_REQUIREMENT_MISSED)
 
 
 def _for_each(name: str, given: Sequence[str], count: int) -> list[Any]:

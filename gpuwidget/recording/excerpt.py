@@ -64,7 +64,11 @@ def new_peaks(allocator: pd.DataFrame) -> pd.DataFrame:
 
 def excerpt(recording: Recording, choice: str | int) -> Recording:
     """The part inside the spans of one name, or a cell, joined end to end."""
-    chosen = matching_spans(recording, choice)
+    return excerpt_of_spans(recording, matching_spans(recording, choice))
+
+
+def excerpt_of_spans(recording: Recording, chosen: pd.DataFrame) -> Recording:
+    """The part inside some rows of `Recording.spans`, joined end to end. It is named after the first of them."""
     return _cut(recording, SpanClock(chosen[["start", "end"]].to_numpy()), str(chosen["name"].iloc[0]))
 
 

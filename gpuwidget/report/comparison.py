@@ -12,7 +12,8 @@ from gpuwidget.analysis.compare import ComparedRuns
 from gpuwidget.analysis.compare.groups import short_hardware
 from gpuwidget.analysis.description import nodes, program, started
 from gpuwidget.analysis.findings import find, merge_alike, why_unjudged
-from gpuwidget.analysis.naming import fraction, listed, quoted
+from gpuwidget.analysis.naming import fraction, latency, listed, quoted
+from gpuwidget.errors import Error
 from gpuwidget.report.charts import COMPARED_METRICS, charted, over_time
 from gpuwidget.report.document import (
     Block,
@@ -68,6 +69,7 @@ def comparison_document(
         *([_grid(comparison)] if comparison.by else []),
         Section("", [_runs(comparison)]),
         *([_latency(comparison)] if 0 < len(comparison.timings) <= _FEW else []),
+        *_largest_batches(comparison),
         *extra,
         Section("", [Paragraph(what_all_ran(every_run), "note")]),
         *(_details(comparison) if details else []),
@@ -126,6 +128,7 @@ def _runs(comparison: ComparedRuns) -> Table:
         comparison.fastest,
     )
     by_speed = comparison.basis == "speed"
+    starts_slowly = comparison.table["startup"].max() >= 1
     named = all(names[row["hardware"]] in row["label"] for row in rows)
 
     def remark(row: Row) -> str:
@@ -143,28 +146,42 @@ def _runs(comparison: ComparedRuns) -> Table:
     def repeats(row: Row) -> str:
         if row["runs"] == 1 or pd.notna(row["reason"]):
             return "" if row["runs"] + row["left_out"] == 1 else str(row["runs"])
-        return f"{row['runs']}, ±{50 * (row['slowdown_max'] - row['slowdown_min']) / row['slowdown']:.0f} %"
+        return f"{row['runs']}, ±{50 * row['spread']:.0f} %"
+
+    def meets(row: Row) -> str:
+        results = {check.result for check in comparison.checks if check.label == row["label"]}
+        return "no" if not row["meets"] else "within noise" if "within noise" in results else "yes"
 
     columns: list[Column] = [
         *([] if named else [("Hardware", lambda row: names[row["hardware"]])]),
-        *([] if by_speed else [("Duration", _amount("duration", "s"))]),
+        *([] if by_speed and not _equal_amounts(comparison) else [("Duration", _amount("duration", "s"))]),
+        ("Start-up", lambda row: quantity(row["startup"] if starts_slowly else None, "s")),
         (f"{shortened(comparison.unit or '', 14)}/s", _amount("speed", "count")),
         ("Repeats", repeats),
         ("Time", lambda row: _ratio(row["slowdown"])),
         ("Cost", lambda row: _ratio(row["cost"])),
         _price(comparison),
         ("Peak", _amount("peak_memory", "B")),
+        *([("Meets", meets)] if "meets" in comparison.table else []),
         ("", remark),
     ]
-    table = _table(rows, columns, ("Hardware", ""))
+    table = _table(rows, columns, ("Hardware", "Meets", ""))
     chosen = [at for at, row in enumerate(rows, 1) if row["label"] == comparison.choice]
     return replace(table, notes=[_basis(comparison)], strong_rows=chosen)
 
 
+def _equal_amounts(comparison: ComparedRuns) -> bool:
+    """Whether every ranked run counted the same amount of work."""
+    amounts = comparison.table["work"][comparison.table["reason"].isna()]
+    return bool(amounts.notna().all() and amounts.max() <= 1.01 * amounts.min())
+
+
 def _price(comparison: ComparedRuns) -> Column:
     money = comparison.prices.site.money
-    if comparison.basis == "duration":
-        return "Price", lambda row: money(row["price"] if pd.notna(row["slowdown"]) else None)
+    if comparison.paced:
+        return "Price/h", lambda row: money(row["rate"])
+    if comparison.basis == "duration" or _equal_amounts(comparison):
+        return "Price", lambda row: money(row["price"] if pd.isna(row["reason"]) else None)
     each = _priced_amount(comparison)
     return "Price", lambda row: money(row["rate"] / 3600 / row["speed"] * each)
 
@@ -179,23 +196,40 @@ def _basis(comparison: ComparedRuns) -> str:
     """The note below the table of runs, which says what they are ranked by and what they are relative to."""
     table, unit = comparison.table, comparison.unit
     baseline = table["slowdown"].first_valid_index()
+    if comparison.paced:
+        return "The work was paced, so cost is that of an hour, relative to the first run."
+    if baseline is None and table["reason"].isna().any():
+        return "The runs' times do not compare, so there are no relative figures."
     if baseline is None:
         return "A run that was cut short has no relative figures."
     priced = table["cost"].first_valid_index()
     relative = f"Time and cost are relative to {quoted([baseline])}"
     if priced not in (None, baseline):
         relative = f"Time is relative to {quoted([baseline])}, and cost to {quoted([priced])}"
+    equal = f"each run counted {quantity(table['work'][baseline], 'count')} {unit}"
     if comparison.basis == "speed":
-        price = f" The price is for {_priced_amount(comparison):,.0f} {unit}." * int(
-            table["rate"].notna().any()
+        if _equal_amounts(comparison):
+            return f"Ranked by steady speed, in {unit} per second: {equal}. {relative}."
+        price = (
+            f" The price is for {_priced_amount(comparison):,.0f} {unit}." if table["rate"].count() else ""
         )
-        return f"Ranked by speed, in {unit} per second. {relative}, for equal work.{price}"
-    equal = table["work"][table["slowdown"].notna()]
-    counted = equal.notna().all() and equal.max() <= 1.01 * equal.min()
-    work = (
-        f"each run counted {quantity(equal.iloc[0], 'count')} {unit}" if counted else "equal work is assumed"
-    )
-    return f"Ranked by duration: {work}. {relative}."
+        return f"Ranked by steady speed, in {unit} per second. {relative}, for equal work.{price}"
+    work = equal if _equal_amounts(comparison) else "equal work is assumed"
+    idle = ", as if all had idled as little before and after the work" * comparison.idle_left_out
+    return f"Ranked by duration{idle}: {work}. {relative}."
+
+
+def _largest_batches(comparison: ComparedRuns) -> list[Section]:
+    """The estimate for each slice, if the runs allow one."""
+    try:
+        table = comparison.largest_batches()
+    except Error:
+        return []
+    rows = [["Profile", "Memory", "Batch"]]
+    for name, row in table.iterrows():
+        size = f"about {row['largest_batch']:,}" if row["largest_batch"] else "none"
+        rows.append([str(name), quantity(row["memory"], "B"), size])
+    return [Section("The largest batch that should fit (an estimate)", [Table(rows, table.attrs["notes"])])]
 
 
 def _grid(comparison: ComparedRuns) -> Section:
@@ -227,9 +261,7 @@ def _latency(comparison: ComparedRuns) -> Section:
     rows = comparison.timings.reset_index().to_dict("records")
 
     def seconds(column: str) -> Callable[[Row], str]:
-        return lambda row: (
-            f"{quantity(1000 * row[column], 'count')} ms" if row[column] < 1 else quantity(row[column], "s")
-        )
+        return lambda row: latency(row[column])
 
     columns: list[Column] = [
         ("Span", lambda row: str(row["span"])),
@@ -302,7 +334,7 @@ def _origins(comparison: ComparedRuns) -> Table:
     columns: list[Column] = [
         ("File", lambda row: row["run"].path.name if row["run"].path else DASH),
         ("Started, UTC", lambda row: moment(started(row["run"]))),
-        ("Duration", lambda row: quantity(row["run"].duration, "s")),
+        ("Duration", lambda row: quantity(comparison.figures[row["run"]].seconds, "s")),
         ("Where", lambda row: nodes(row["run"]) or DASH),
         ("User", fact("user")),
         ("Job", fact("job")),

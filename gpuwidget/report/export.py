@@ -67,8 +67,14 @@ def summary_json(recording: Recording, thresholds: Thresholds | None = None) -> 
 def comparison_json(comparison: "ComparedRuns") -> dict[str, Any]:
     """A comparison as data for JSON."""
     facts = ("verdict", "choice", "fastest", "cheapest", "basis", "unit", "excerpt", "warnings", "notes")
+    try:
+        batches = records(comparison.largest_batches().reset_index())
+    except Error:
+        batches = []
     return {
         **{name: getattr(comparison, name) for name in facts},
+        "missed": comparison.missed,
+        "largest_batches": batches,
         "sbatch": comparison.lead.sbatch,
         "currency": comparison.prices.site.currency,
         "timings": records(comparison.timings.reset_index()),

@@ -1,6 +1,7 @@
 """The sentences that say what ran, when and where."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 import pandas as pd
 
@@ -42,10 +43,8 @@ def what_ran(recording: Recording) -> list[str]:
 def what_all_ran(recordings: Sequence[Recording]) -> Text:
     """One sentence for several runs, such as "9 runs of `python train.py` by ana on n1, each shown whole"."""
     many = len(recordings) > 1
-    opening: list[str | Code] = [f"{len(recordings)} runs" if many else "A run"]
-    if programs := list(dict.fromkeys(filter(None, map(program, recordings)))):
-        opening += [" of ", Code(shortened(programs[0], 70))]
-    said = f" and {len(programs) - 1} more" if len(programs) > 1 else ""
+    opening = [f"{len(recordings)} runs" if many else "A run", *_of_programs(recordings)]
+    said = ""
     if users := listed((str(run.info["user"]) for run in recordings if run.info.get("user")), 3):
         said += f" by {users}"
     if places := listed(filter(None, map(nodes, recordings)), 3):
@@ -56,3 +55,20 @@ def what_all_ran(recordings: Sequence[Recording]) -> Text:
     if parts := listed(repr(str(run.info["excerpt"])) for run in recordings if "excerpt" in run.info):
         return [*opening, f"{said}. This is an excerpt: only {parts}."]
     return [*opening, f"{said}, {'each ' * many}shown whole."]
+
+
+def _of_programs(recordings: Sequence[Recording]) -> list[str | Code]:
+    """The words after "9 runs". They name only as much of a command as every run had."""
+    known = [program(run) or "" for run in recordings]
+    programs = set(known)
+    if "" in programs:
+        return []
+    if len(programs) == 1:
+        return [" of ", Code(shortened(known[0], 70))]
+    columns = zip(*(one.split(" ") for one in programs), strict=False)
+    shared = [words[0] for words in takewhile(lambda words: len(set(words)) == 1, columns)]
+    while shared and shared[-1].startswith("-"):  # An option means nothing without its value.
+        shared.pop()
+    if len(shared) < 2:
+        return [f" of {len(programs)} different programs"]
+    return [" of ", Code(shortened(" ".join(shared), 70)), " with different arguments"]

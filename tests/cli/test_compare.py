@@ -31,6 +31,15 @@ def test_json_and_csv_with_rates_and_labels(files, tmp_path):
     assert pd.read_csv(tmp_path / "table.csv")["label"].tolist() == ["full", "'=a=b"]
 
 
+def test_a_missed_requirement_gives_status_3_after_the_report_is_written(files, tmp_path):
+    done = cli("compare", *files, "--require", "slowdown<=1.1", "--json", "-o", tmp_path / "report.html")
+    document = json.loads(done.stdout)
+    assert (done.returncode, document["missed"], document["choice"]) == (3, ["slice"], "full")
+    assert [row["meets"] for row in document["table"]] == [True, False]
+    assert "The limit slowdown&lt;=1.1 is missed" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert cli("compare", *files, "--require", "slowdown<=1.3").returncode == 0
+
+
 def test_logs_take_hints_for_all_files_or_for_each(tmp_path):
     logs = {tmp_path / "whole.txt": "GPU 0     0.562", tmp_path / "part.txt": "GPU-I 0   0.734"}
     for path, row in logs.items():
@@ -58,6 +67,7 @@ def test_logs_take_hints_for_all_files_or_for_each(tmp_path):
         (["--duration", 1] * 3, "got 3 for 2 files"),
         (["--duration", "long"], "number of seconds"),
         (["--rate", "20"], "LABEL=PRICE"),
+        (["--require", "request.p99<=0.2"], "no span named 'request'"),
         (["-o", "report.pdf"], ".html, .csv, .json"),
     ],
 )

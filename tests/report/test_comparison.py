@@ -35,7 +35,8 @@ def test_the_choice_leads_then_the_picture_then_a_row_for_each_run(comparison):
 def test_a_report_folds_the_rest_away(comparison):
     shown, folded = comparison_page(comparison).split("<details", 1)
     assert shown.index("Choose") < shown.index("<svg") < shown.index("<table")
-    assert "of <code>python train.py --batch=" in shown
+    assert "of <code>python train.py" in shown
+    assert "`" not in shown
     assert "by u1 on n0, each shown whole." in shown
     titles = ["Activity and energy", "Findings", "What ran, when and where", "Notes", "Over time"]
     assert re.findall(r">([^<]+)</summary>", folded) == titles
@@ -81,3 +82,20 @@ def test_findings_come_from_every_repeat_and_differing_causes_stay_apart():
     findings = " ".join(gw.compare(runs).details().split("\nFindings\n")[1].split("\n\n")[0].split())
     assert re.match(r"a \(1 of 2 repeats\): .*train.py:4.* b: .*train.py:9.* c: None\.$", findings)
     assert "Likewise" not in findings
+
+
+@pytest.mark.parametrize(
+    ("commands", "said"),
+    [
+        (["python train.py 20.1"] * 2, "2 runs of `python train.py 20.1`, each"),
+        (
+            ["python train.py --lr 1", "python train.py --lr 2"],
+            "2 runs of `python train.py` with different arguments,",
+        ),
+        (["python a.py", "python b.py", "python b.py"], "3 runs of 2 different programs,"),
+        (["python train.py", ""], "2 runs, each"),
+    ],
+)
+def test_only_a_command_that_every_run_had_is_named(commands, said):
+    runs = [timed(f"r{n}", 10, info={"command": line.split()}) for n, line in enumerate(commands)]
+    assert said in repr(gw.compare(runs))

@@ -8,17 +8,31 @@ import pandas as pd
 
 from gpuwidget.analysis.compare import cautions
 from gpuwidget.analysis.compare.basis import choose_basis
-from gpuwidget.analysis.compare.groups import group, tag_value, unlike_repeats
+from gpuwidget.analysis.compare.batch import largest_batches
+from gpuwidget.analysis.compare.groups import group, split_versions, tag_value, unlike_repeats
 from gpuwidget.analysis.compare.inputs import gather
+from gpuwidget.analysis.compare.lead import lead
+from gpuwidget.analysis.compare.pacing import pacing
 from gpuwidget.analysis.compare.prices import Prices, prices
-from gpuwidget.analysis.compare.table import choices, comparison_table, counted, latencies
-from gpuwidget.analysis.compare.verdict import Lead, lead
+from gpuwidget.analysis.compare.requirements import RELATIVE, Check, check_requirements, parse_requirements
+from gpuwidget.analysis.compare.table import (
+    choices,
+    comparison_table,
+    counted,
+    hourly_costs,
+    latencies,
+    without_times,
+)
+from gpuwidget.analysis.compare.verdict import Lead
 from gpuwidget.analysis.figures import Figures
 from gpuwidget.analysis.forecast import forecast_from_runs
+from gpuwidget.analysis.naming import quoted
 from gpuwidget.analysis.plain_frame import PlainFrame
 from gpuwidget.analysis.runs.search import natural
 from gpuwidget.errors import Error
 from gpuwidget.recording.model import Recording, SpanChoice
+
+_CUT_SHORT = ("failed", "interrupted")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,7 +42,7 @@ class ComparedRuns:
     runs: dict[str, list[Recording]]
     """The repeats of each label, cut to the span. Those that are ranked come first."""
     figures: Mapping[Recording, Figures]
-    """Those of each recording in `runs`."""
+    """The figures of each recording in `runs`."""
     table: pd.DataFrame
     """A row for each label."""
     timings: pd.DataFrame
@@ -49,11 +63,40 @@ class ComparedRuns:
     """The spans that the runs were cut to, in words; None for whole runs."""
     prices: Prices
     """Where the prices are from, and the #SBATCH line of each label."""
+    checks: tuple[Check, ...]
+    """How each label that ended well did against each requirement."""
+    paced: bool
+    """The pace of the work was set from outside, so only latency tells the runs apart."""
+    idle_left_out: bool
+    """Duration ranks the runs, but without the time that some of them idled longer than the others."""
+
+    @property
+    def missed(self) -> list[str]:
+        """The labels that miss a requirement by more than the noise, or that were cut short.
+
+        The baseline is not listed for a limit on a ratio to itself, so that "slowdown<=0.9" can be passed.
+        """
+        if "meets" not in self.table:
+            return []
+        baseline = self.table["slowdown"].first_valid_index()
+        missing = {
+            check.label
+            for check in self.checks
+            if check.result == "missed"
+            and not (check.label == baseline and check.requirement.name in RELATIVE)
+        }
+        return [
+            str(label)
+            for label, state in self.table["state"].items()
+            if label in missing or state in _CUT_SHORT
+        ]
 
     @property
     def verdict(self) -> str:
         """The choice and its warnings, in at most three lines. The last is the #SBATCH line, if one is known."""
-        basis = [f"Ranked by speed, in {self.unit} per second."] if self.basis == "speed" else []
+        basis = (
+            [f"Ranked by speed, in {self.unit} per second."] if self.basis == "speed" and self.fastest else []
+        )
         middle = " ".join([*basis, *self.warnings, self.lead.aside]).strip()
         return "\n".join(self.lead._replace(aside=middle).lines)
 
@@ -86,7 +129,7 @@ class ComparedRuns:
         if (column := column or self.basis) not in table:
             raise Error(f"The table has no column {column!r}; it has {', '.join(table.columns)}.")
         rows = [tag_value(runs[0], self.by) for runs in self.runs.values()]
-        values = table[column].mask(table["slowdown"].isna()) if column == self.basis else table[column]
+        values = table[column].mask(table["reason"].notna()) if column == self.basis else table[column]
         cells = table.assign(row=rows, value=values).sort_values("slowdown", kind="stable")
         grid = cells.drop_duplicates(["row", "hardware"]).pivot(
             index="row", columns="hardware", values="value"
@@ -94,11 +137,31 @@ class ComparedRuns:
         ordered = grid.reindex(index=sorted(set(rows), key=natural), columns=table["hardware"].unique())
         return PlainFrame(ordered.rename_axis(index=self.by))
 
+    def largest_batches(self) -> pd.DataFrame:
+        """Estimate the largest batch that the whole GPU and each slice should hold.
+
+        The batch size of a run is its tag `batch`, `batch_size` or `bs`, or else its samples per step.
+
+        Returns:
+            A row for each profile, with its `memory` in bytes and the `largest_batch`. That is 0 if none fits.
+
+        Raises:
+            Error: The runs do not have two batch sizes, or their memory does not follow the batch size.
+
+        Example:
+            gw.compare("sweep/", by="batch").largest_batches().loc["1g.10gb", "largest_batch"]
+        """
+        return largest_batches(self.figures.values(), self.prices.site)
+
     def forecast(self) -> pd.DataFrame:
         """Every MIG profile's time and cost, predicted from the whole GPU and the slices that were measured.
 
         The columns are those of `Recording.forecast`, and `measured`. `attrs["recommendation"]` has the advice.
         """
+        if self.fastest is None:
+            raise Error(
+                "A forecast needs runs on two sizes of one GPU whose times compare, and these have none."
+            )
         times = {str(label): time for label, time in self.table["slowdown"].items()}
         ranked = {
             label: [self.figures[run] for run in runs[: self.table["runs"][label]]]
@@ -113,28 +176,64 @@ def compare_runs(
     rates: Mapping[str, float] | None = None,
     by: str | None = None,
     work: str | None = None,
+    require: str | Sequence[str] | None = None,
     whole_first: bool = False,
 ) -> ComparedRuns:
-    """`gpuwidget.compare`, without anything of the notebook. `whole_first` orders the runs as a folder's are."""
+    """Do the analysis behind `gpuwidget.compare`. With `whole_first`, the runs are ordered as those of a folder are."""
+    requirements = parse_requirements(require)
     inputs = gather(runs, span)
     ordered = inputs.ordered and not whole_first
     groups = group(inputs.recordings, by, ordered=ordered)
+    if not inputs.labelled and (versions := split_versions(groups, ordered=ordered)):
+        inputs.notes.append(
+            f"All the runs have the label {quoted(groups)}, so they are compared as versions and not as repeats."
+        )
+        groups, ordered = versions, True
     figures = {run: Figures(run) for repeats in groups.values() for run in repeats}
-    basis = choose_basis(figures, work)
+    basis = choose_basis(figures, work, inputs.mismatch)
     for repeats in groups.values():
         repeats.sort(key=lambda run: bool(basis.exclusion(run)))
     priced = prices(groups, rates)
     table = comparison_table(groups, basis, priced, ordered=ordered)
     groups = {label: groups[label] for label in table.index}
-    ranked = table[table["slowdown"].notna()]
+    ranked = table[table["reason"].isna()]
     ranked_runs = {label: counted(groups[label], basis) for label in ranked.index}
+    timings = latencies(groups, basis)
+    pace = pacing(ranked_runs, ranked, timings, basis)
+    wait = cautions.wait_to_mend(ranked_runs, ranked, basis)
+    # A service that waits for its next request has nothing to mend.
+    wait = None if wait and pace.paced and wait.cause != "data" else wait
+
+    unranked = basis.undecided if len(ranked) > 1 else None
+    if pace.paced:
+        table = without_times(table, hourly_costs(table))
+        unranked = "The pace of this work was set from outside, so it says nothing about speed."
+    elif unranked:
+        table = without_times(table)
+    ended_well = {
+        label: counted(groups[label], basis) for label in table.index[~table["state"].isin(_CUT_SHORT)]
+    }
+    checks = check_requirements(requirements, ended_well, table, unranked)
+    if requirements:
+        missing = {check.label for check in checks if check.result == "missed"}
+        table["meets"] = [label in ended_well and label not in missing for label in table.index]
+
     unlike = list(unlike_repeats(groups))
+    mixed = any(matters for matters, _ in unlike)
+    found = lead(table, basis, timings, pace, checks, wait, mixed=mixed).saying(inputs.cells_compared)
+    if found.choice and (line := priced.lines[found.choice]):
+        # The aside names other runs, so it must say whose line follows.
+        found = found.saying(found.aside and f"For {quoted([found.choice])}:")._replace(sbatch=line)
     unread = inputs.unreadable
     warnings = (
         *cautions.exclusions(groups, table, basis),
-        *basis.warnings,
+        *(() if pace.paced else basis.warnings),
         *(text for matters, text in unlike if matters),
-        *cautions.waits_to_mend(ranked_runs, ranked, basis),
+        *(
+            [f"{wait.sentence} Mend that, and compare again."]
+            if wait and wait.sentence not in found.headline
+            else []
+        ),
         *cautions.warnings(ranked_runs, ranked, priced, basis),
         *([f"{len(unread)} of the files could not be read, and the notes say why."] if unread else []),
         *cautions.simulation(groups),
@@ -149,8 +248,8 @@ def compare_runs(
         runs=groups,
         figures=figures,
         table=table,
-        timings=latencies(groups, basis),
-        lead=lead(table, basis, priced, mixed=any(matters for matters, _ in unlike)),
+        timings=timings,
+        lead=found,
         warnings=warnings,
         notes=notes,
         basis="speed" if basis.by_speed else "duration",
@@ -158,4 +257,7 @@ def compare_runs(
         by=by,
         excerpt=inputs.excerpt,
         prices=priced,
+        checks=tuple(checks),
+        paced=pace.paced,
+        idle_left_out=bool(basis.idle),
     )

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from gpuwidget.recording.model import Recording
 
 _BRIEF_SECONDS = 0.5
 _SAME_BAR = 1.25
+"""Progress bars whose lengths differ by more than this factor probably count steps of different sizes."""
 
 
 def exclusions(groups: Groups, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
@@ -37,7 +39,7 @@ def exclusions(groups: Groups, table: pd.DataFrame, basis: Basis) -> Iterator[st
 
 
 def _few(labels: Iterable[str]) -> str:
-    """The table names the rest."""
+    """Name up to three labels. The reader finds the others in the table."""
     return listed((f"“{label}”" for label in labels), 3)
 
 
@@ -46,7 +48,14 @@ def _labels(groups: Groups, applies: Callable[[Recording], bool]) -> str:
 
 
 def warnings(groups: Groups, table: pd.DataFrame, prices: Prices, basis: Basis) -> Iterator[str]:
-    """`groups` and `table` hold only what is ranked."""
+    """What could change the choice among the ranked labels, which are all that `groups` and `table` may hold."""
+    if prices.unmatched:
+        yield (
+            f"The site file has no offer for {listed(table['hardware'], 3)}, so its prices are not used, and cost "
+            "is the share of a GPU. `gpuwidget doctor` lists its offers."
+        )
+    if prices.source == "site" and (labels := _few(table.index[table["rate"].isna() & table["offered"]])):
+        yield f"The site has no price for the hardware of {labels}, so that cost is unknown: give rates= (--rate)."
     if prices.unoffered and (labels := _few(table.index[~table["offered"]])):
         yield f"This site does not offer the hardware of {labels}."
     models = [model_name(facts) for runs in groups.values() for facts in working_facts(runs[0])]
@@ -75,18 +84,28 @@ def warnings(groups: Groups, table: pd.DataFrame, prices: Prices, basis: Basis) 
         yield f"Activity was not measured for {labels}, which does not mean idle."
 
 
-def waits_to_mend(groups: Groups, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
-    """A program that starves the largest GPU makes any smaller device look as good."""
+class Wait(NamedTuple):
+    """A wait in the program that the user could remove, as seen on the largest hardware."""
+
+    label: str
+    cause: str
+    sentence: str
+
+
+def wait_to_mend(groups: Groups, table: pd.DataFrame, basis: Basis) -> Wait | None:
+    """Find a wait that starves the largest hardware, and so makes any smaller device look as good."""
     if table["hardware"].nunique() < 2 or table["gpu_share"].isna().all():
-        return
-    label = str(table["gpu_share"].idxmax())
-    if wait := to_mend_first(find(basis.figures[groups[label][0]])):
-        line = f" at {wait.where}" if wait.where else ""
-        gain = f", and would go {wait.gain:.1f} times as fast without that" if wait.gain else ""
-        yield (
-            f"On {quoted([label])} the program waits for {WAITS_FOR[str(wait.cause)]}{line}{gain}. "
-            "Mend that first and compare again, since it makes smaller devices look better than they are."
-        )
+        return None
+    label = str(table["slowdown"][table["gpu_share"] == table["gpu_share"].max()].idxmin())
+    if not (wait := to_mend_first(find(basis.figures[groups[label][0]]))):
+        return None
+    line = f" at {wait.where}" if wait.where else ""
+    gain = f", and would go {wait.gain:.1f} times as fast without that" if wait.gain else ""
+    return Wait(
+        label,
+        str(wait.cause),
+        f"On {quoted([label])} the program waits for {WAITS_FOR[str(wait.cause)]}{line}{gain}.",
+    )
 
 
 def simulation(groups: Groups) -> Iterator[str]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from gpuwidget.analysis.compare.notebooks import match_cells
 from gpuwidget.analysis.naming import listed
 from gpuwidget.analysis.outcome import outcome
 from gpuwidget.analysis.runs.search import find_runs
@@ -38,16 +39,27 @@ class Inputs:
     excerpt: str | None = None
     """What the runs were cut to, in words."""
     notes: list[str] = field(default_factory=list)
+    labelled: bool = False
+    """Whether the user gave labels for this comparison."""
+    cells_compared: str | None = None
+    """The sentence that says which cells of notebooks were matched, if any were."""
+    mismatch: str | None = None
+    """Why the runs' durations do not compare, if they are of notebooks that could not be matched."""
 
 
 def gather(runs: Sequence[Any], span: SpanChoice | Sequence[SpanChoice]) -> Inputs:
-    """Raises an Error for a bad run that was named, and for fewer than two."""
+    """Read the runs, and cut each to its span. Without a span, notebooks are cut to the cells that they share.
+
+    A file that cannot be read is an Error if the user named it, and only a note if it was found in a folder.
+    """
     given = [one if isinstance(one, Given) else Given(one) for one in _unpacked(runs)]
     spans = [span] * len(given) if isinstance(span, str) or not isinstance(span, Sequence) else span
     if len(spans) != len(given):
         raise Error(f"Give one span for all runs or one for each; got {len(spans)} for {len(given)} runs.")
     found = [_files(one.source) for one in given]
-    inputs = Inputs(ordered=not found or found[0] is None)
+    inputs = Inputs(
+        ordered=not found or found[0] is None, labelled=any(one.keywords.get("label") for one in given)
+    )
     jobs = [
         (replace(one, source=source), choice, files is not None)
         for one, choice, files in zip(given, spans, found, strict=True)
@@ -76,10 +88,15 @@ def gather(runs: Sequence[Any], span: SpanChoice | Sequence[SpanChoice]) -> Inpu
     if chosen:
         inputs.excerpt = listed(repr(name) for rows in chosen for name in rows["name"].unique())
         inputs.notes = [f"Compared within {inputs.excerpt}.", *_span_notes(chosen)]
+    else:
+        inputs.recordings, inputs.excerpt, inputs.cells_compared, inputs.mismatch = match_cells(
+            inputs.recordings
+        )
     return inputs
 
 
 def _unpacked(runs: Sequence[Any]) -> Sequence[Any]:
+    """A single argument may hold all the runs: a list, a dict by label, or rows of `gw.runs`."""
     if len(runs) != 1:
         return runs
     if isinstance(runs[0], pd.DataFrame) and "path" in runs[0] and "state" in runs[0]:  # from `runs`
@@ -94,7 +111,7 @@ def _each(given: Any) -> list[Any]:
 
 
 def _files(source: Any) -> list[Path] | None:
-    """None for one run. A folder without recordings is one run too: `load` joins its logs."""
+    """The recordings in a folder or a glob, or None if the source is a single run, as a folder of logs is."""
     if not isinstance(source, str | os.PathLike):
         return None
     return find_runs(source) or None
@@ -110,7 +127,7 @@ def _recording(given: Given) -> Recording:
 
 
 def _reached(recording: Recording, choice: str | int) -> bool:
-    """A run that died before the span is a result, and one that finished without it is a mistake."""
+    """Whether the run got as far as the span. If it finished without one, the name is wrong, which is an Error."""
     try:
         matching_spans(recording, choice)
     except Error:

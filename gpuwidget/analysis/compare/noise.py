@@ -5,27 +5,37 @@ from typing import Any, Literal
 
 import pandas as pd
 
-_RESOLUTION = 0.01
+RESOLUTION = 0.01
 """Even without repeats, a difference under 1 % is a tie."""
 _WIDEST_TIE = 0.1
 """Repeats that could hide more than this are too noisy to call a tie."""
 _STANDARD_ERRORS = 3
 
 
+def noise(table: pd.DataFrame, labels: list[Any]) -> float:
+    """The fraction by which these labels' times could differ by chance.
+
+    It is the widest spread of their repeats, or three standard errors if that is less. A single run has no spread,
+    but its speed is no more certain than it was steady.
+    """
+    rows = table.loc[labels]
+    errors = _STANDARD_ERRORS * math.sqrt((_variances(rows) / rows["runs"]).sum())
+    within_runs = min(2 * math.hypot(*rows["unsteadiness"]), _WIDEST_TIE)
+    return float(max(min(rows["spread"].fillna(0).max(), errors), within_runs))
+
+
 def difference(table: pd.DataFrame, column: str, one: Any, other: Any) -> Literal["clear", "tie", "noisy"]:
-    """A difference is clear if it passes the spread of the repeats, or three standard errors if that is less."""
+    """Whether two labels clearly differ in a column, are tied, or scatter too much to tell."""
     if one == other:
         return "tie"
-    pair = table.loc[[one, other]]
-    spread = ((pair["slowdown_max"] - pair["slowdown_min"]) / pair["slowdown"]).max()
-    margin = min(spread, _STANDARD_ERRORS * math.sqrt((_variances(pair) / pair["runs"]).sum()))
-    if _gap(pair, column) > max(margin, _RESOLUTION):
+    margin = noise(table, [one, other])
+    if _gap(table.loc[[one, other]], column) > max(margin, RESOLUTION):
         return "clear"
     return "noisy" if margin > _WIDEST_TIE else "tie"
 
 
 def more_runs(table: pd.DataFrame, column: str, one: Any, other: Any) -> tuple[int, list[Any]]:
-    """How many more repeats would make the difference clear or a tie, and of which of the two."""
+    """How many more repeats would settle whether two labels differ, and which of the two need them."""
     pair = table.loc[[one, other]]
     variances = _variances(pair)
     scattered = variances >= variances.max() / 4
@@ -42,6 +52,6 @@ def _gap(pair: pd.DataFrame, column: str) -> float:
 
 
 def _variances(pair: pd.DataFrame) -> "pd.Series[float]":
-    """Relative to the mean. A single run is taken to scatter as the other's repeats do."""
+    """Each label's variance, relative to its mean. A single run is taken to scatter as the other's repeats do."""
     known = pair["scatter"] ** 2
     return known.fillna(known.max()).fillna(0)

@@ -26,13 +26,15 @@ class Prices:
     lines: dict[str, str | None]
     """The #SBATCH line of each label that ran on one offered device."""
     site: Site
-    """Its `money` writes the prices."""
+    """The site, whose `money` writes an amount in its currency."""
+    unmatched: bool = False
+    """The site file has offers, but none for any of the runs' hardware."""
 
 
 def prices(groups: Groups, rates: Mapping[str, float] | None) -> Prices:
-    """From `rates` if given, else from the site, else none."""
+    """Take the prices from `rates` if it is given, or else from the site. If neither has any, shares decide."""
     site = current_site()
-    offered, unoffered, lines = {}, [], {}
+    offered, unoffered, lines, matched = {}, [], {}, False
     for label, runs in groups.items():
         devices = [(model_name(facts), _profile(facts)) for facts in charged_facts(runs[0])]
         offers = [site.offer(model, None if profile == "whole" else profile) for model, profile in devices]
@@ -40,16 +42,17 @@ def prices(groups: Groups, rates: Mapping[str, float] | None) -> Prices:
             not offer and site.offers_for(model) for offer, (model, _) in zip(offers, devices, strict=True)
         ):
             unoffered.append(label)
+        matched |= any(site.offers_for(model) for model, _ in devices)
         each = [math.nan if not offer or offer.price is None else offer.price for offer in offers]
         offered[label] = sum(each or [math.nan])
         lines[label] = offers[0].line if len(offers) == 1 and offers[0] else None
     if rates is not None:
         return Prices("rates", _given(rates, groups), (), lines, site_file())
-    choices = [price for label, price in offered.items() if label not in unoffered]
-    # Prices and shares do not mix: either every choice has a price, or the shares decide.
-    if sum(choices) > 0:
+    # A price and a share do not compare, so once there is any price, a label without one has no cost.
+    if any(price > 0 for price in offered.values()):
         return Prices("site", offered, tuple(unoffered), lines, site)
-    return Prices("shares", dict.fromkeys(groups, math.nan), tuple(unoffered), lines, site)
+    unmatched = site.origin == "file" and bool(site.offers) and not matched
+    return Prices("shares", dict.fromkeys(groups, math.nan), tuple(unoffered), lines, site, unmatched)
 
 
 def _profile(facts: Mapping[str, str]) -> str:
@@ -57,6 +60,7 @@ def _profile(facts: Mapping[str, str]) -> str:
 
 
 def _given(rates: Mapping[str, float], groups: Groups) -> dict[str, float]:
+    """Each label's price from the user's rates: its own, or else the sum of its devices' profiles."""
     if not isinstance(rates, Mapping):
         example = {next(iter(groups)): 20}
         raise Error(f"rates maps each label or profile to its price, as in {example}; got {rates!r}.")

@@ -30,7 +30,10 @@ def counted(runs: Sequence[Recording], basis: Basis) -> Sequence[Recording]:
 
 
 def comparison_table(groups: Groups, basis: Basis, prices: Prices, *, ordered: bool) -> pd.DataFrame:
-    """A row for each label. The first that is ranked is the baseline; unless `ordered`, it may be moved there."""
+    """A row for each label. The first row that is ranked is the baseline.
+
+    `ordered` means that the user chose the order. Otherwise the best run on the first hardware is moved to the top.
+    """
     rows = [_row(runs, basis) for runs in with_progress(list(groups.values()), "Comparing")]
     table = pd.DataFrame(rows, index=pd.Index(list(groups), name="label"))
     table = table if ordered else _fair_baseline_first(table)
@@ -52,6 +55,17 @@ def comparison_table(groups: Groups, basis: Basis, prices: Prices, *, ordered: b
     return PlainFrame(table[[*leading, *table.columns.drop(leading)]])
 
 
+def without_times(table: pd.DataFrame, costs: "pd.Series[float] | float" = math.nan) -> pd.DataFrame:
+    """The table of runs whose times do not compare. Its ratios are unknown, except for any `costs` given."""
+    unknown = dict.fromkeys(("slowdown", "slowdown_min", "slowdown_max", "throughput"), math.nan)
+    return PlainFrame(table.assign(**unknown, cost=costs, unbeaten=False))
+
+
+def hourly_costs(table: pd.DataFrame) -> "pd.Series[float]":
+    """What an hour of each ranked label's hardware costs, relative to the baseline's."""
+    return _relative(table["cost"] / table["slowdown"])
+
+
 def _fair_baseline_first(table: pd.DataFrame) -> pd.DataFrame:
     """A slice must be measured against the best that the whole GPU did, not against its worst batch size."""
     alike = table["hardware"] == table["hardware"].iloc[0]
@@ -63,8 +77,8 @@ def _fair_baseline_first(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def choices(table: pd.DataFrame) -> pd.DataFrame:
-    """The ranked rows that the site offers; all the ranked ones if it offers none of them."""
-    ranked = table[table["slowdown"].notna()]
+    """The rows to choose from: those that ended well and that the site offers, unless it offers none of them."""
+    ranked = table[table["reason"].isna()]
     return ranked[ranked["offered"]] if ranked["offered"].any() else ranked
 
 
@@ -74,7 +88,7 @@ def _row(repeats: Sequence[Recording], basis: Basis) -> dict[str, Any]:
     each = pd.DataFrame([_figures_of(basis.figures[run]) for run in runs], dtype=float)
     work = pd.DataFrame([basis.work[run] for run in runs])
     pace = 1 / work["rate"]
-    time = (pace if basis.by_speed else each["duration"]) * (math.nan if reason else 1)
+    time = pd.Series(map(basis.time, runs), dtype=float)
     return {
         **{str(name): mean for name, mean in each.mean().items()},
         "hardware": hardware(runs[0]),
@@ -82,6 +96,8 @@ def _row(repeats: Sequence[Recording], basis: Basis) -> dict[str, Any]:
         "left_out": len(repeats) - len(runs),
         "duration_min": each["duration"].min(),
         "duration_max": each["duration"].max(),
+        "startup_min": each["startup"].min(),
+        "startup_max": each["startup"].max(),
         **{name: each[name].max() for name in ("peak_memory", "total_memory", "memory_needed")},
         "energy_each": work["joules_each"].mean(),
         "work": work["amount"].mean(),
@@ -94,6 +110,8 @@ def _row(repeats: Sequence[Recording], basis: Basis) -> dict[str, Any]:
         "time_min": time.min(),
         "time_max": time.max(),
         "scatter": time.std() / time.mean(),
+        "unsteadiness": work["unsteadiness"].mean() if basis.by_speed and len(runs) == 1 else 0.0,
+        "spread": (time.max() - time.min()) / time.mean(),
     }
 
 
@@ -104,6 +122,8 @@ def _figures_of(figures: Figures) -> dict[str, float]:
     idle = means["busy_mean"] <= default_thresholds().idle
     return {
         "duration": figures.seconds,
+        "startup": figures.margins.startup,
+        "wind_down": figures.margins.wind_down,
         "suspended": figures.timeline.suspended.total,
         "gpu_share": figures.gpu_share,
         "runs_per_board": _runs_per_board(figures.gpu_shares),
@@ -121,14 +141,14 @@ def _figures_of(figures: Figures) -> dict[str, float]:
 
 
 def _runs_per_board(shares: "pd.Series[float]") -> float:
-    """Only whole slices fit on a board: two of 1/2, three of 2/7, and one of 4/7."""
+    """How many such runs one board holds. Only whole slices fit: two of 1/2, three of 2/7, and one of 4/7."""
     if shares.empty or not (shares > 0).all():
         return math.nan
     return 1 / float((1 / ((1 / shares + 0.01) // 1)).clip(lower=shares).sum())
 
 
 def _first(values: "pd.Series[float]") -> float:
-    """The baseline's, unless that is unknown or nothing."""
+    """The value that the others are relative to: the first one that is known and above 0."""
     return float(next(iter(values[values > 0]), math.nan))
 
 
@@ -137,7 +157,7 @@ def _relative(values: "pd.Series[float]") -> "pd.Series[float]":
 
 
 def _unbeaten(table: pd.DataFrame) -> "pd.Series[bool]":
-    """No other choice is at least as good in time and cost, and better in one."""
+    """Mark the rows that no other choice matches in both time and cost while beating them in one."""
     points = choices(table)[["slowdown", "cost"]].dropna()
     values = points.to_numpy()
     front = [not ((values <= one).all(axis=1) & (values < one).any(axis=1)).any() for one in values]
@@ -145,7 +165,7 @@ def _unbeaten(table: pd.DataFrame) -> "pd.Series[bool]":
 
 
 def latencies(groups: Groups, basis: Basis) -> pd.DataFrame:
-    """`timings()` of the repeats together, for each span that every one of them has repeated."""
+    """The count, mean and percentiles of each repeated span, by span and label, with a label's repeats pooled."""
     tables = {}
     for label, repeats in groups.items():
         if runs := [run for run in repeats if not basis.exclusion(run)]:

@@ -1,12 +1,10 @@
-"""The choice among compared runs, in at most three lines."""
+"""Chooses among the rows of a comparison's table by time and cost, and puts the reason into words."""
 
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from gpuwidget.analysis.compare.basis import Basis
-from gpuwidget.analysis.compare.noise import difference, more_runs
-from gpuwidget.analysis.compare.prices import Prices
+from gpuwidget.analysis.compare.noise import RESOLUTION, difference, more_runs, noise
 from gpuwidget.analysis.compare.table import choices
 from gpuwidget.analysis.naming import quoted, share_in_words
 from gpuwidget.units import quantity
@@ -27,30 +25,22 @@ class Lead(NamedTuple):
 
     @property
     def lines(self) -> list[str]:
-        """Those that are not empty."""
+        """The headline, the aside and the #SBATCH line, without any that is empty."""
         return [line for line in (self.headline, self.aside, self.sbatch) if line]
 
-
-def lead(table: pd.DataFrame, basis: Basis, prices: Prices, *, mixed: bool) -> Lead:
-    """What to choose among a comparison's rows, or why that cannot be told. `mixed`: some repeats are unlike."""
-    if basis.undecided and table["slowdown"].count() > 1:
-        return Lead(basis.undecided)
-    if mixed and _spread_decides(table):
-        return Lead("Split these runs to rank them: some share a label, but do not look like repeats.")
-    found = _decide(table)
-    if found.choice is None or not (line := prices.lines[found.choice]):
-        return found
-    # The aside names other runs, so it must say whose line follows.
-    return found._replace(aside=found.aside and f"{found.aside} For {quoted([found.choice])}:", sbatch=line)
+    def saying(self, *sentences: str | None) -> "Lead":
+        """The same lead with more sentences in its aside."""
+        return self._replace(aside=" ".join(filter(None, [self.aside, *sentences])))
 
 
-def _spread_decides(table: pd.DataFrame) -> bool:
-    """Whether the answer would be that they are all repeats, tied, or too noisy."""
+def spread_decides(table: pd.DataFrame) -> bool:
+    """Whether the answer would rest on the spread of repeats: the runs are all repeats, tied, or too noisy."""
     options = choices(table).dropna(subset="cost")
     return len(table) == 1 or (len(options) > 1 and len(_best(options, "cost")) > 1)
 
 
-def _decide(table: pd.DataFrame) -> Lead:
+def decide(table: pd.DataFrame) -> Lead:
+    """Choose a row, or say why none can be chosen. A row whose cost is unknown is passed over."""
     options = choices(table)
     if options.empty:
         return Lead("No run can be ranked.", "Run them to their end, and compare again.")
@@ -63,18 +53,24 @@ def _decide(table: pd.DataFrame) -> Lead:
         )
     if len(options) == 1:
         return _only_one(table, options.index[0])
-    quick = _best(options, "slowdown")
-    if options["cost"].isna().any():
-        return _by_time_alone(table, quick)
-    return _idle_gpus_decide(options) or _by_time_and_cost(table, quick)
+    priced = options.dropna(subset="cost")
+    if len(priced) < 2:
+        return _by_time_alone(table, _best(options, "slowdown"))
+    return _idle_gpus_decide(priced) or _by_time_and_cost(table, priced)
 
 
-def _by_time_and_cost(table: pd.DataFrame, quick: list[Any]) -> Lead:
-    options = choices(table)
-    cheap = _best(options, "cost")
+def cheapest_of(table: pd.DataFrame, options: pd.DataFrame) -> Any:
+    """The cheapest of some rows. Of those that tie in cost it is the fastest; without costs, it is None."""
+    if (priced := options.dropna(subset="cost")).empty:
+        return None
+    return table.loc[_best(priced, "cost"), "slowdown"].idxmin()
+
+
+def _by_time_and_cost(table: pd.DataFrame, options: pd.DataFrame) -> Lead:
+    quick, cheap = _best(options, "slowdown"), _best(options, "cost")
     both = [label for label in cheap if label in quick]
-    # Among those that tie on one count, the other decides.
-    cheapest = both[0] if both else options.loc[cheap, "slowdown"].idxmin()
+    # Among the rows that tie in cost, time decides, and the other way round.
+    cheapest = both[0] if both else cheapest_of(table, options)
     fastest = options.loc[quick, "cost"].idxmin()
     if doubt := _doubt(table, cheapest, cheap, both):
         return Lead(doubt, "" if len(quick) > 1 else _is_fastest(table, fastest))
@@ -82,15 +78,18 @@ def _by_time_and_cost(table: pd.DataFrame, quick: list[Any]) -> Lead:
         lines = f"Nothing separates {quoted(both)} in time or cost.", _why_tied(table, both)
         return Lead(*lines, choice=str(cheapest) if table.loc[both, "hardware"].nunique() == 1 else None)
     pick = _nearly_as_cheap(options, cheapest)
-    rival = _rival(table, pick, next((one for one in (fastest, cheapest) if one != pick), None))
+    other = rival(table, pick, next((one for one in (fastest, cheapest) if one != pick), None))
+    # A row without a price can still be the one to take for time.
+    quickest = _best(choices(table), "slowdown")
+    for_time = next((one for one in (pick, fastest) if one in quickest), quickest[0])
     asides = [
         f"If {what} matters most, take {quoted([label])}."
-        for what, label in (("time", pick if pick in quick else fastest), ("cost", cheapest))
+        for what, label in (("time", for_time), ("cost", cheapest))
         if label != pick
     ]
-    alone = "No other run is clearly faster or cheaper." if len(options) > 2 else ""
+    alone = "No other run is clearly faster or cheaper." if len(options) == len(choices(table)) > 2 else ""
     return Lead(
-        f"Choose {quoted([pick])}: {_against(table, pick, rival)}.", " ".join(asides) or alone, str(pick)
+        f"Choose {quoted([pick])}: {against(table, pick, other)}.", " ".join(asides) or alone, str(pick)
     )
 
 
@@ -105,12 +104,12 @@ def _nearly_as_cheap(options: pd.DataFrame, cheapest: Any) -> Any:
 
 
 def _best(options: pd.DataFrame, column: str) -> list[Any]:
-    """The winner, and all that it does not clearly beat."""
+    """The label with the lowest value in a column, followed by all those that it does not clearly beat."""
     order = options[column].sort_values(kind="stable").index
     return [label for label in order if difference(options, column, order[0], label) != "clear"]
 
 
-def _rival(table: pd.DataFrame, label: Any, fallback: Any = None) -> Any:
+def rival(table: pd.DataFrame, label: Any, fallback: Any = None) -> Any:
     """What to measure a label against: the baseline, or for the baseline itself the next best."""
     baseline = table["slowdown"].first_valid_index()
     if label != baseline:
@@ -120,8 +119,8 @@ def _rival(table: pd.DataFrame, label: Any, fallback: Any = None) -> Any:
 
 def _only_one(table: pd.DataFrame, label: Any) -> Lead:
     if table["slowdown"].count() > 1:
-        against = _against(table, label, _rival(table, label))
-        return Lead(f"Choose {quoted([label])}, the only one on offer here: {against}.", choice=str(label))
+        reason = against(table, label, rival(table, label))
+        return Lead(f"Choose {quoted([label])}, the only one on offer here: {reason}.", choice=str(label))
     if (table["too_small"] | (table.index == label)).all():
         return Lead(f"Choose {quoted([label])}: it is the only one that fits.", choice=str(label))
     return Lead(f"Only {quoted([label])} can be ranked.", "Run another to its end, and compare again.")
@@ -134,6 +133,8 @@ def _by_time_alone(table: pd.DataFrame, quick: list[Any]) -> Lead:
         f"Cost is unknown, because the share of a GPU is unknown for {unknown}: "
         "give rates=, or profile= when loading."
     )
+    if options["rate"].notna().any():  # A warning names the run that has no price.
+        cost = "Which costs less cannot be told."
     if len(quick) == 1:
         return Lead(_is_fastest(table, quick[0]), cost)
     noisy = [label for label in quick if difference(table, "slowdown", quick[0], label) == "noisy"]
@@ -142,17 +143,17 @@ def _by_time_alone(table: pd.DataFrame, quick: list[Any]) -> Lead:
 
 
 def _is_fastest(table: pd.DataFrame, label: Any) -> str:
-    rival = _rival(table, label)
-    slowdown = table["slowdown"][label] / table["slowdown"][rival]
-    return f"{quoted([label])} is the fastest: against {quoted([rival])} it is {_pace(slowdown)}."
+    other = rival(table, label)
+    slowdown = table["slowdown"][label] / table["slowdown"][other]
+    return f"{quoted([label])} is the fastest: against {quoted([other])} it is {_pace(slowdown)}."
 
 
 def _doubt(table: pd.DataFrame, pick: Any, cheap: list[Any], both: list[Any]) -> str | None:
-    """Noise matters where it hides whether a rival is the cheaper, or the faster of two that cost alike."""
-    for column, rivals in (("cost", cheap), ("slowdown", both)):
-        for rival in rivals:
-            if difference(table, column, pick, rival) == "noisy":
-                return _too_noisy(table, column, *table[column][[pick, rival]].sort_values().index)
+    """Say so if noise hides whether another label is cheaper than `pick`, or faster at the same cost."""
+    for column, others in (("cost", cheap), ("slowdown", both)):
+        for other in others:
+            if difference(table, column, pick, other) == "noisy":
+                return _too_noisy(table, column, *table[column][[pick, other]].sort_values().index)
     return None
 
 
@@ -168,11 +169,13 @@ def _too_noisy(table: pd.DataFrame, column: str, better: Any, worse: Any) -> str
 def _why_tied(table: pd.DataFrame, labels: list[Any]) -> str:
     if table.loc[labels, "runs"].max() > 1:
         return "It is a tie: the difference is within the spread of the repeats."
+    if noise(table, labels[:2]) > RESOLUTION:
+        return "It is a tie: the difference is less than the speed varied within the runs."
     return "It is a tie: they are under 1 % apart."
 
 
-def _against(table: pd.DataFrame, label: Any, other: Any) -> str:
-    """ "against “full” it is 30 % slower on half a GPU and costs 35 % less"."""
+def against(table: pd.DataFrame, label: Any, other: Any) -> str:
+    """Set one label against another, as in "against “full” it is 30 % slower on half a GPU and costs 35 % less"."""
     row, base = table.loc[label], table.loc[other]
     same = row["gpu_share"] == base["gpu_share"]
     time = difference(table, "slowdown", label, other)
@@ -200,7 +203,10 @@ def _pace(slowdown: float) -> str:
 
 
 def _idle_gpus_decide(options: pd.DataFrame) -> Lead | None:
-    """A log of a whole node has GPUs that were somebody else's, and nothing tells them from wasted ones."""
+    """Choose nothing if leaving out idle GPUs would change which run is cheapest.
+
+    In a log of a whole node, an idle GPU may be somebody else's or one that the run wasted, and nothing says which.
+    """
     idle = options["idle_share"].where(options["idle_share"] < options["gpu_share"], 0)
     in_use = options.assign(cost=options["cost"] * (1 - idle / options["gpu_share"]).fillna(1))
     counting, without = _best(options, "cost"), _best(in_use, "cost")

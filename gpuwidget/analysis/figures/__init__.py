@@ -8,6 +8,7 @@ import pandas as pd
 
 from gpuwidget.analysis.description import charged_facts
 from gpuwidget.analysis.figures.memory import MemoryUse, memory_by_device
+from gpuwidget.analysis.figures.tables import Margins, margins
 from gpuwidget.analysis.figures.totals import Totals, mean_of_known
 from gpuwidget.analysis.outcome import Outcome, outcome, ran_out_of_memory
 from gpuwidget.analysis.timeline import Timeline
@@ -41,6 +42,11 @@ class Figures:
     def seconds(self) -> float:
         """How long the run took, without suspensions and the pauses between cells."""
         return self.timeline.counted.total
+
+    @cached_property
+    def margins(self) -> Margins:
+        """The part of `seconds` before the work began, and the part after it ended."""
+        return margins(self.timeline)
 
     @property
     def main_speed(self) -> Speed | None:

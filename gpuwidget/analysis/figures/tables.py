@@ -1,6 +1,7 @@
 """Where a run's time went, as tables: by part, by rank, by line of code and by span."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -55,6 +56,29 @@ def ranks(timeline: Timeline) -> pd.DataFrame:
     return conform(rows, {"rank": "int64", "node": TEXT, "device": TEXT, **numbers, "where": TEXT}).set_index(
         "rank"
     )
+
+
+class Margins(NamedTuple):
+    """The seconds at the two ends of a run in which its work did not go on. NaN is unknown."""
+
+    startup: float
+    wind_down: float
+
+
+def margins(timeline: Timeline) -> Margins:
+    """The time before and after the work. It is unknown if neither a count nor a device shows when that was."""
+    counted, counting, busy = timeline.counted, timeline.counting, timeline.gpu_busy
+    bar = bool(timeline.speeds) and timeline.speeds[0].source == "tqdm"
+    # A progress bar may cover only a small step of the program, so the time outside it need not be idle.
+    if not busy.total and counting.total <= (counted.total / 2 if bar else 0):
+        return Margins(np.nan, np.nan)
+    startup = min(
+        max(lane.seconds["startup"], 0 if bar else lane.before_work) for lane in _lanes_at_work(timeline)
+    )
+    # A device goes on reporting activity for a sample or two after the last step.
+    lag = 2.5 * (timeline.recording.info.get("interval") or 1) if counting.total else 0
+    end = busy.end if busy.end > counting.end + lag else counting.end
+    return Margins(startup, min(counted.total - float(counted(np.array([end]))[0]), counted.total - startup))
 
 
 def _own_rate(timeline: Timeline, lane: Lane) -> float:

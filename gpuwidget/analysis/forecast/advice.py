@@ -1,10 +1,12 @@
 """Prices a forecast with the site's offers, and turns it into advice."""
 
+import math
 from typing import Any
 
 import pandas as pd
 
 from gpuwidget.analysis.findings.waits import WAITS_FOR
+from gpuwidget.analysis.naming import listed
 from gpuwidget.offers import Offer, Site
 from gpuwidget.profiles import Model
 from gpuwidget.units import quantity
@@ -24,15 +26,16 @@ def advised(table: pd.DataFrame, model: Model, site: Site, held: float) -> pd.Da
     prices = {name: offer.price for name, offer in offers.items() if offer.price is not None}
     offered = pd.Series(table.index.isin(list(offers)) if offers else True, table.index)
     rate = pd.Series(prices, dtype=float).reindex(table.index)
-    # Prices and shares do not mix: either every choice has a price, or the shares decide.
-    paid = prices.get(baseline) if rate[offered].notna().all() else None
-    relative = rate / paid if paid else table["gpu_share"] / (model.share(baseline) or 1.0)
+    paid = prices.get(baseline)
+    relative = _relative_prices(rate, paid, table["gpu_share"] / (model.share(baseline) or 1.0))
     table.insert(3, "cost", table["slowdown"] * relative)
     table.insert(6, "offered", offered)
     table.insert(7, "rate", rate)
 
     others = table.assign(worst=table["high"] * relative)[offered & (table.index != baseline)]
-    choice, measure_next, sentence = _decide(others, table.attrs | {"held": held})
+    unpriced = list(others.index[others["rate"].isna()]) if any(prices.values()) else []
+    facts = table.attrs | {"held": held, "unpriced": unpriced}
+    choice, measure_next, sentence = _decide(others, facts)
     sound = not any(table.attrs[fault] for fault in ("failed", "out_of_memory", "untimed"))
     offer = offers.get(choice or measure_next or baseline, Offer()) if sound else Offer()
     if choice and paid:
@@ -41,9 +44,31 @@ def advised(table: pd.DataFrame, model: Model, site: Site, held: float) -> pd.Da
         sentence += f" An hour of this work would cost about {cost} {where}, not {site.money(paid)}."
     elif offer.price is not None:
         sentence += f" The price is {site.money(offer.price)} an hour."
+    if unpriced and (choice or measure_next):
+        sentence += f" The site has no price for {listed(unpriced)}, so that cost is unknown."
+    if site.origin == "file" and site.offers and not offers:
+        sentence += f" The site file has no offer for the {model.name}, so cost is the share of a GPU."
     advice = "\n".join(filter(None, (sentence, offer.line)))
     table.attrs |= {"choice": choice, "measure_next": measure_next, "recommendation": advice}
     return table
+
+
+def _relative_prices(
+    rate: "pd.Series[float]", paid: float | None, shares: "pd.Series[float]"
+) -> "pd.Series[float]":
+    """Each profile's price over the price `paid` for the device that ran. It is NaN for a profile without one.
+
+    The shares of a GPU stand in only if the site charges for nothing. If just the device that ran has no price,
+    it is valued like the largest slice that has one, so that the prices still decide among the slices.
+    """
+    if paid:
+        return rate / paid
+    if not (rate > 0).any():
+        return shares
+    if paid == 0:  # Nothing costs less than a free device.
+        return rate * math.nan
+    largest = str(shares[rate > 0].idxmax())
+    return rate / rate[largest] * shares[largest]
 
 
 def _decide(options: pd.DataFrame, facts: dict[Any, Any]) -> tuple[str | None, str | None, str]:
@@ -99,6 +124,9 @@ def _decide(options: pd.DataFrame, facts: dict[Any, Any]) -> tuple[str | None, s
             move = _move(f"Fits {best}", options.loc[best], facts)
             return best, name, f"{move} Another slice may cost less still: {doubt}. {step}"
         return None, name, f"{lead}The forecast cannot tell whether a slice pays: {doubt}. {step}"
+    if unpriced := [name for name in facts["unpriced"] if options["memory"][name] != "unlikely"]:
+        doubt = f"the site has no price for {listed(unpriced)}"
+        return None, None, f"{lead}The forecast cannot tell whether a slice pays: {doubt}."
     if hopeful.any():
         cause = "the slices that would cost less are unlikely to hold its memory"
     else:

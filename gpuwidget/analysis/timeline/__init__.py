@@ -50,6 +50,18 @@ class Timeline:
         return SpanClock.covering(self.columns["elapsed"][rows], self.columns["dt"][rows])
 
     @cached_property
+    def gpu_busy(self) -> SpanClock:
+        """The time in which some working device reported activity."""
+        rows = np.concatenate([np.zeros(0, np.intp), *(device.rows for device in self.devices)])
+        rows = rows[self.columns["busy"][rows] >= 1]
+        return SpanClock.covering(self.columns["elapsed"][rows], self.columns["dt"][rows])
+
+    @cached_property
+    def counting(self) -> SpanClock:
+        """The time in which the program counted work of any unit, in training or in evaluation."""
+        return work.covered_by(np.concatenate([np.zeros(0, WORK_ROW), *self._work.values()]))
+
+    @cached_property
     def between_cells(self) -> SpanClock:
         """The pauses of a notebook: time in which no cell ran and nothing went on in the background."""
         recording, spans = self.recording, self.recording.spans
@@ -64,10 +76,7 @@ class Timeline:
         inner = np.column_stack(
             [np.minimum(pauses[:, 0] + margin, middles), np.maximum(pauses[:, 1] - margin, middles)]
         )
-        rows = np.flatnonzero(self.columns["busy"] >= 1)
-        rows = rows[np.isin(rows, np.concatenate([rows[:0], *(device.rows for device in self.devices)]))]
-        signs = [SpanClock.covering(self.columns["elapsed"][rows], self.columns["dt"][rows])]
-        signs += map(work.covered_by, self._work.values())
+        signs = [self.gpu_busy, *map(work.covered_by, self._work.values())]
         background = np.max([np.diff(sign(inner))[:, 0] for sign in signs], axis=0)
         return SpanClock(pauses[background <= 0.2 * np.diff(inner)[:, 0]])
 

@@ -7,7 +7,7 @@ import pytest
 import gpuwidget as gw
 from gpuwidget.analysis.compare import compare_runs
 from tests.analysis.runs import gpu, run
-from tests.analysis.studies import LIGHT, saved, timed, use_site
+from tests.analysis.studies import LIGHT, SITE, saved, timed, use_site
 
 
 @pytest.mark.slow
@@ -115,3 +115,20 @@ def test_no_table_prints_an_exponent():
             assert "e+" not in text
             assert "e-0" not in text
     assert "2147483648" in repr(comparison.table[["peak_memory"]])
+
+
+def test_an_offer_without_a_price_leaves_only_its_own_cost_unknown(tmp_path, monkeypatch):
+    use_site(monkeypatch, tmp_path, SITE.replace("price = 6\n", ""))
+    whole, small = timed("whole", 100), timed("small", 300, "1g.5gb")
+    comparison = gw.compare(whole, timed("half", 190, "3g.20gb"), small)
+    assert comparison.table["cost"].tolist() == pytest.approx([1, 1.14, math.nan], nan_ok=True)
+    assert comparison.choice == "whole"
+    assert "The site has no price for the hardware of “small”" in comparison.warnings[0]
+    assert gw.compare(whole, small).choice is None
+
+
+def test_a_site_file_for_other_hardware_is_a_warning(tmp_path, monkeypatch):
+    use_site(monkeypatch, tmp_path, SITE.replace("A100 40GB", "H100"))
+    whole = timed("whole", 100, load=LIGHT)
+    assert "site file has no offer for A100 40GB" in gw.compare(whole, timed("half", 130, "3g.20gb")).verdict
+    assert "site file has no offer for the A100 40GB" in whole.forecast().attrs["recommendation"]

@@ -8,7 +8,7 @@ import pytest
 
 import gpuwidget as gw
 from gpuwidget.report.comparison import comparison_page
-from tests.analysis.runs import HEALTHY, counted, gpu, run, sliced
+from tests.analysis.runs import HEALTHY, counted, gpu, run, sliced, stacked
 from tests.analysis.studies import LIGHT, saved, timed
 
 OUT_OF_MEMORY = {"failure": "OutOfMemoryError"}
@@ -73,7 +73,7 @@ def test_counted_steps_of_unlike_runs_choose_nothing_if_the_durations_say_otherw
     assert gw.compare(replace(small, tags={}), replace(large, tags={})).choice == "small"
 
 
-def test_equal_counts_or_none_are_ranked_by_duration_and_the_text_says_which():
+def test_the_text_says_whether_equal_work_was_counted_or_assumed():
     assert "each run counted 1000 samples" in repr(
         gw.compare(timed("a", 100, rate=10), timed("b", 50, rate=20))
     )
@@ -92,11 +92,45 @@ def test_repeats_whose_tags_differ_say_how_to_split_them():
     assert "seed" not in seeded.verdict
 
 
-def test_renamed_files_of_one_label_say_how_to_split_them(tmp_path):
-    renamed = saved(tmp_path / "renamed", before=timed("run", 100), after=timed("run", 60))
+def test_renamed_files_of_one_label_are_compared_or_say_how_to_split_them(tmp_path):
+    renamed = saved(tmp_path, before=timed("run", 100), after=timed("run", 60))
+    assert gw.compare(renamed).choice == "after"
+    saved(tmp_path, half=timed("half", 150, "3g.20gb"))
     assert "files of different names, such as after.parquet and before.parquet" in gw.compare(renamed).verdict
-    repeated = saved(tmp_path / "repeated", **{"run": timed("run", 100), "run.1": timed("run", 101)})
-    assert gw.compare(repeated).warnings == ()
+
+
+def test_two_recordings_to_one_path_are_a_before_and_an_after(tmp_path):
+    path, older = tmp_path / "run.parquet", tmp_path / "run.1.parquet"
+    timed("run", 100).save(path)
+    loaded = gw.load(path)
+    timed("run", 50).save(path)
+    for runs in ([tmp_path], [older, path], [loaded, gw.load(path)]):
+        comparison = gw.compare(*runs)
+        assert comparison.table["slowdown"].to_dict() == {"run (before)": 1, "run (after)": 0.5}
+        assert comparison.warnings == ()
+    assert list(gw.compare(path, older).table.index) == ["run (after)", "run (before)"]
+    assert "All 2 runs are repeats" in gw.compare({"same": [path, older]}).verdict
+    timed("run", 25).save(path)
+    assert gw.compare(tmp_path).table["slowdown"].to_dict() == {"run.1": 1, "run.2": 0.5, "run": 0.25}
+    saved(tmp_path, other=timed("other", 10))
+    assert gw.compare(tmp_path).table["runs"].to_dict() == {"other": 1, "run": 3}
+
+
+def test_numbered_repeats_in_a_folder_stay_repeats(tmp_path):
+    saved(tmp_path, **{"whole.1": timed("whole", 100), "whole.2": timed("whole", 101)})
+    assert "All 2 runs are repeats" in gw.compare(tmp_path).verdict
+
+
+def test_a_smaller_device_is_not_advised_while_the_program_has_a_wait_to_mend():
+    starved = {"load": LIGHT, "stacks": stacked({("train.py:4", "DataLoader", "data"): 1}, end=100)}
+    runs = timed("whole", 100, **starved), timed("half", 101, "3g.20gb", **starved)
+    comparison = gw.compare(runs)
+    assert (comparison.choice, comparison.lead.sbatch, comparison.warnings) == (None, None, ())
+    assert comparison.lead.headline.startswith("Mend the program before you choose a device. On “whole”")
+    assert "waits for data at train.py:4" in comparison.lead.headline
+    # If the whole GPU wins even so, mending the wait could only widen its lead.
+    comparison = gw.compare(runs[0], timed("half", 300, "3g.20gb"))
+    assert (comparison.choice, "train.py:4" in comparison.warnings[0]) == ("whole", True)
 
 
 def test_a_run_that_ran_out_of_memory_does_not_fit_and_has_no_relative_figures():

@@ -288,10 +288,17 @@ def test_advice_names_what_is_offered_with_its_price_and_line(site):
         ({"whole": 20}, "Keep the whole GPU: there is no slice on offer", "whole"),
         ({"whole": 20, "3g.20gb": 0}, "Fits 3g.20gb", "3g.20gb"),
         ({"whole": 0, "3g.20gb": 0}, "Fits 3g.20gb", "3g.20gb"),
-        ({"whole": 20, "3g.20gb": 1, "2g.10gb": None}, "Fits 2g.10gb", "2g.10gb"),
+        ({"whole": 20, "3g.20gb": 1, "2g.10gb": None}, "Fits 3g.20gb", "3g.20gb"),
+        ({"whole": None, "3g.20gb": 1, "2g.10gb": 8}, "Fits 3g.20gb", "3g.20gb"),
+        ({"whole": 0, "3g.20gb": 12}, "Keep the whole GPU", "whole"),
+        (
+            {"whole": 20, "2g.10gb": None},
+            "The forecast cannot tell whether a slice pays: the site has no",
+            "whole",
+        ),
     ],
 )
-def test_prices_decide_where_every_choice_has_one(site, prices, opening, asked):
+def test_the_prices_that_exist_decide(site, prices, opening, asked):
     site(prices)
     said = recommendation(one(**LIGHT))
     assert said.startswith(opening)
