@@ -189,7 +189,7 @@ def test_a_dcgmi_that_hangs_from_the_start_holds_nothing_up(gpu, dcgmi, path):
 @pytest.mark.slow
 def test_a_silent_dcgmi_is_ended(gpu, dcgmi, monkeypatch):
     place = DeviceAddress(gpu.uuid, None)
-    source = stream.Stream([place], 0.1, stream.MAIN_FIELDS)
+    source = stream.DmonStream([place], 0.1, stream.MAIN_FIELDS)
     try:
         wait_for(lambda: isinstance(source.take(place, time.monotonic()), dict))
         dmon = psutil.Process(dcgmi.runs("dmon")[0][0])
@@ -209,7 +209,7 @@ def test_renumbered_instances_are_looked_up_again(dcgmi, monkeypatch):
     dcgmi.gpu("GPU-aaaa")
     dcgmi.instance("GPU-aaaa", 5, SMACT=0.5)
     place = DeviceAddress("GPU-aaaa", 5)
-    source = stream.Stream([place], 0.1, stream.MAIN_FIELDS)
+    source = stream.DmonStream([place], 0.1, stream.MAIN_FIELDS)
     try:
         wait_for(lambda: source.take(place, time.monotonic()) == {"sm_active": 50})
         dcgmi.forget_instances()
