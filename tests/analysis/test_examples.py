@@ -37,7 +37,7 @@ def test_whole_or_slice(tmp_path):
 @pytest.mark.skipif(not find_spec("torch"), reason="torch is not installed")
 def test_data_loader_stall(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    printed, (hotspots, kept, _) = execute("data_loader_stall.ipynb", tmp_path)
+    printed, (breakdown, kept, _) = execute("data_loader_stall.ipynb", tmp_path)
     assert re.search(r"waits for data \d+ % of the time at \[2\]:6", printed)
-    assert "[2]:6" in hotspots["text/plain"].splitlines()[1]
+    assert re.search(r"data .* \[2\]:6", breakdown["text/plain"])
     assert "Choose “after”" in kept["text/html"]
