@@ -10,6 +10,7 @@ from gpuwidget.journal import protocol
 from gpuwidget.sampling.supervisor import program
 from gpuwidget.sampling.supervisor.journal_buffer import JournalBuffer
 from tests.helpers import wait_for
+from tests.sampling.processes import family
 
 
 @pytest.fixture
@@ -58,9 +59,7 @@ def test_a_stopped_command_is_noted_whether_or_not_the_recorder_stops_too(path, 
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([*record, "--", "sh", "-c", "echo $$; exec cat"], **pipes) as recorder:
         command = psutil.Process(int(recorder.stdout.readline()))
-        stopped = (
-            [command.parent(), *command.parent().children(recursive=True)] if with_recorder else [command]
-        )
+        stopped = family(recorder.pid) if with_recorder else [command]
         for number, seconds in ((signal.SIGSTOP, 6.5), (signal.SIGCONT, 0.2)):
             for process in stopped:
                 process.send_signal(number)
