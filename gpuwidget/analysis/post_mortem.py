@@ -12,13 +12,17 @@ from gpuwidget.analysis.timeline import Timeline
 from gpuwidget.masking import mask_code
 from gpuwidget.recording.excerpt import UNWINDING_SECONDS, excerpt_between
 from gpuwidget.recording.model import Recording
-from gpuwidget.units import quantity
+from gpuwidget.units import MIB, quantity
 
 _LAST_SECONDS = 10.0
 """A dying process frees its memory before the last sample, so take the peak of this long before the end."""
 _NEAR_HOST_LIMIT = 0.85
 """Host memory is read every few seconds, so the last reading is short of the limit that killed."""
 _FAR_FROM_HOST_LIMIT = 0.5
+_SMALLEST_HOST_LIMIT = 512 * MIB
+"""No scheduler gives a GPU job less."""
+_STILL_HELD = 0.9
+"""A sample with less than this fraction of the last peak of memory may be from after the death."""
 _LESS_HOST_MEMORY = "Ask for more memory (--mem), or hold less data and use fewer data loader workers."
 _LESS_GPU_MEMORY = "Use smaller batches, mixed precision or activation checkpointing, or a larger device."
 _NATIVE_CRASH = "That is a crash in compiled code; run with PYTHONFAULTHANDLER=1 to see the line."
@@ -65,6 +69,19 @@ def post_mortem(recording: Recording) -> list[str]:
     return [ended.sentence, *filter(None, lines)]
 
 
+def last_alive(recording: Recording) -> float | None:
+    """The time of the last sample that surely shows the program before its end; None if there is none.
+
+    The sample that covers the end was read after it, and a dying process frees its memory before it is seen to be gone.
+    """
+    start, times = recording.duration - _lookback(recording), []
+    for device in Timeline(recording).devices:
+        memory = device.series("mem_used").between(start, recording.duration - 1e-3)
+        if len(memory.values):
+            times.append(float(memory.elapsed[memory.values >= _STILL_HELD * memory.values.max()][-1]))
+    return min(times, default=None)
+
+
 def _lookback(recording: Recording) -> float:
     return max(_LAST_SECONDS, 3 * float(recording.info.get("interval") or 0))
 
@@ -78,6 +95,8 @@ def _cause(recording: Recording, ended: Outcome, host: _Level, gpu: _Level) -> s
         return f"It ran out of host memory: the system's out-of-memory killer struck. {_LESS_HOST_MEMORY}"
     if ended.error == "MemoryError" or (killed and host.full):
         return f"The likely cause is a lack of host memory. {_LESS_HOST_MEMORY}"
+    if killed and gpu.full and not ended.signal:
+        return f"The GPU's memory was nearly full, which may be the cause. {_LESS_GPU_MEMORY}"
     if killed and host.growing:
         return f"Host memory was growing, so the job's limit on it may be the cause. {_LESS_HOST_MEMORY}"
     if ended.signal in _SENDERS:
@@ -148,5 +167,5 @@ def _host_memory(recording: Recording) -> _Level:
     )
     used = top["memory"] / limit if limit else math.nan
     # Without a cgroup, a scheduler may still enforce a limit of its own, far below what the machine has.
-    far_off = limited and used < _FAR_FROM_HOST_LIMIT
+    far_off = used < _FAR_FROM_HOST_LIMIT if limited else top["memory"] < _SMALLEST_HOST_LIMIT
     return _Level(sentence, full=used >= _NEAR_HOST_LIMIT, growing=growing and not far_off)

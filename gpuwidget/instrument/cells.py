@@ -1,6 +1,7 @@
 """Turns IPython's cells into spans."""
 
 import hashlib
+import sys
 import threading
 import time
 import traceback
@@ -33,9 +34,10 @@ def describe_cell(source: str) -> tuple[str, str]:
     return digest, text[:TEXT_LIMIT]
 
 
-def _executions() -> list[Any]:
-    """IPython's record of each execution that this thread is inside, the outermost last."""
-    frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "run_cell_async")
+def _executions(thread: int) -> list[Any]:
+    """IPython's record of each execution that a thread is inside, the outermost last."""
+    stack = traceback.walk_stack(None if thread == threading.get_ident() else sys._current_frames()[thread])
+    frames = (frame for frame, _ in stack if frame.f_code.co_name == "run_cell_async")
     return [info for frame in frames if (info := frame.f_locals.get("info"))]
 
 
@@ -50,6 +52,8 @@ class Cells:
         self.running: OpenSpan | None = None
         self._thread = 0
         self._shell: Any = None
+        self._body_error: str | None = None
+        """What a cell magic's body raised. %%capture does not pass that on."""
 
     def follow(self) -> None:
         """Start to follow this process's shell, if it has one. Calling it again does no harm."""
@@ -60,20 +64,28 @@ class Cells:
         shell.events.register("pre_run_cell", self._before)
         shell.events.register("post_run_cell", self._after)
         # We are usually inside a cell that began unseen, but not in a button's callback or a start-up file.
-        if executions := _executions():
-            self._start(executions[-1])
+        # If the server has sent us, the cell runs in the main thread, and may end at any moment.
+        for thread in {threading.get_ident(), threading.main_thread().ident or 0}:
+            if executions := _executions(thread):
+                self._start(executions[-1], thread)
+                if not _executions(thread):
+                    self._finish(None, thread)
 
     def _before(self, info: Any) -> None:
-        if len(_executions()) <= 1:  # else a magic runs its body as a cell inside the cell
-            self._finish(None)
-            self._start(info)
+        thread = threading.get_ident()
+        if len(_executions(thread)) <= 1:  # else a magic runs its body as a cell inside the cell
+            self._finish(None, thread)
+            self._start(info, thread)
 
     def _after(self, result: Any) -> None:
-        if not _executions():
-            error = result and (result.error_before_exec or result.error_in_exec)
-            self._finish(None if error is None else error_name(error))
+        thread, raised = threading.get_ident(), result and (result.error_before_exec or result.error_in_exec)
+        error = None if raised is None else error_name(raised)
+        if not (around := _executions(thread)):
+            self._finish(error or self._body_error, thread)
+        elif thread == self._thread and around[0].raw_cell.lstrip().startswith("%%"):
+            self._body_error = error or self._body_error
 
-    def _start(self, info: Any) -> None:
+    def _start(self, info: Any, thread: int) -> None:
         """What a front end runs behind the scenes has no number, and is no cell."""
         if self.running or info.silent or not info.store_history:
             return
@@ -82,15 +94,16 @@ class Cells:
         if reporter.listening():
             reporter.flush()
         now = time.monotonic()
-        self._thread = stack_log.main = threading.get_ident()
+        self._thread = stack_log.main = thread
+        self._body_error = None
         self.running = OpenSpan(
             f"cell {count}", None, now, {"execution_count": count, "source_hash": digest, "text": text}
         )
         span_log.begin(self.running, at_once=True)
         reporter.begin_stretch(now)
 
-    def _finish(self, error: str | None) -> None:
-        if self.running and self._thread == threading.get_ident():  # a subshell's thread runs beside the cell
+    def _finish(self, error: str | None, thread: int) -> None:
+        if self.running and self._thread == thread:  # a subshell's thread runs beside the cell
             cell, self.running, stack_log.main = self.running, None, None
             now = time.monotonic()
             span_log.finish(cell, now, error)

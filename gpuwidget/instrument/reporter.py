@@ -15,7 +15,7 @@ from gpuwidget.instrument import recipients
 from gpuwidget.instrument.frameworks import AllocatorReading, read_memory
 from gpuwidget.instrument.identity import identity, is_being_spawned, is_launcher, parent_process
 from gpuwidget.instrument.shell import fatal_exception
-from gpuwidget.instrument.span_log import span_log
+from gpuwidget.instrument.span_log import BEFORE_THE_START, span_log
 from gpuwidget.instrument.stacks import gil
 from gpuwidget.instrument.stacks.log import stack_log
 from gpuwidget.instrument.work.bars import bars
@@ -30,8 +30,6 @@ LONGEST_TICK = 1.0
 MEMORY_COST = 1e-4
 """The share of a core that reading the frameworks' memory may take."""
 LONGEST_MEMORY_PAUSE = 10.0
-BEFORE_THE_START = 1e-6
-"""A reading of the clock that every journal stamps as zero."""
 
 _log = logging.getLogger(__name__)
 

@@ -12,6 +12,8 @@ from gpuwidget.pacing import Budget
 QUICK_SECONDS = 0.2
 NAMES_REMEMBERED = 1000
 BATCH_SIZE = 2000
+BEFORE_THE_START = 1e-6
+"""A reading of the clock that every journal stamps as zero."""
 
 
 class OpenSpan:
@@ -90,12 +92,13 @@ class SpanLog:
                 )
 
     def add_recipient(self, recipient: recipients.Recipient, now: float) -> None:
-        """The spans that are open begin now, as far as the new recipient is concerned."""
+        """For a new recipient the open spans begin now, and the running cell at zero, which marks it as cut off."""
         with self._lock:
             self._send_beginnings()
+            known = recipient.sender.name in recipients.current
             recipients.current[recipient.sender.name] = recipient
-            for span in list(self._sent):
-                _send_beginning(span, recipient, now)
+            for span in () if known else list(self._sent):
+                _send_beginning(span, recipient, BEFORE_THE_START if span.cell else now)
 
     def _send_beginnings(self) -> None:
         with self._lock:

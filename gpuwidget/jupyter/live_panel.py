@@ -38,7 +38,7 @@ class LivePanel(Panel):
             options, panel_files.own_origin(), text=text, label=label
         )
         joining.join(self._session, text=text, stacks=stacks, instrument=instrument)
-        super().__init__(entry)
+        super().__init__(replace(entry, stacks=stacks, instrument=instrument))
         # Holding the journal open keeps it readable after another panel has sealed or pruned it.
         self._journal = Path(entry.path).open("rb", buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._journal.close).atexit = False

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpuwidget.instrument.shell import current_shell
-from gpuwidget.jupyter.registry import PanelEntry, Registry, own_registry
+from gpuwidget.jupyter.registry import OWN_GPUS, PanelEntry, Registry, own_registry
 from gpuwidget.sampling.client.poller import Latest, Poller, latest_of
 
 if TYPE_CHECKING:
@@ -117,8 +117,9 @@ class Panel(Poller):
         for older in [older for older in open_panels if self._replaces(older)]:
             older._close(draw=older._cell != self._cell)  # a cell that runs again has lost its outputs
         open_panels.append(self)
-        if registry := own_registry():
-            # An entry that no open panel owns was left by this kernel before it restarted.
+        if self._entry.subject != OWN_GPUS and (registry := own_registry()):
+            # An entry that no open panel owns was left by this kernel before it restarted. Those of its own GPUs
+            # are history, which the server keeps.
             in_use = {panel._entry.id for panel in open_panels}
             for entry in registry.entries():
                 if entry.subject == self._entry.subject and entry.id not in in_use:

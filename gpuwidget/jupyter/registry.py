@@ -34,8 +34,15 @@ class PanelEntry:
     """The name of the socket of the supervisor that samples for the panel, if one does."""
     dock: bool = True
     text: bool = True
+    stacks: bool = True
+    instrument: bool = True
+    """These three are as in `watch`. The panel that follows this one after a restart keeps to them."""
     by_server: bool = False
     """The server started it, and no `watch` has taken it over yet."""
+    ended: float | None = None
+    """When the server saw its kernel end or its sampling stop, in seconds since the epoch."""
+    died: bool = False
+    """Its kernel died under it."""
     idle_timeout: float = 600.0
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     created: float = field(default_factory=time.time)

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -30,11 +31,20 @@ class Entry:
         """Both without what is unsettled."""
         self.joules_each: tuple[object, float] = None, math.nan
         """What it was last computed for, and the energy of one unit of the entry's work."""
+        self.working: list[int] = []
+        """The run's working devices when its latest span ended. A device that is first used later is not among them."""
+        self.breakdown: list[dict[str, Any]] | None = None
+        self.split_at = 0.0
+        """Where a cell's time went, and the stage of the cell at which that was worked out."""
         self._settled_until = -math.inf
 
     @property
     def running(self) -> bool:
         return any(span.end is None for span in self.unsettled)
+
+    def end_by(self, now: float) -> float:
+        """When its latest span ended, or `now` if that is still open."""
+        return now if self.latest.end is None else self.latest.end
 
     def add(self, spans: Sequence[Span]) -> None:
         self.latest = spans[-1]
@@ -108,6 +118,10 @@ class Entries(dict[str, Entry]):
             if entry.unsettled:
                 entry.settle(settled, now, now - delay - longest_dt)
                 self._changed.add(key)
+
+    def note_change(self, entry: Entry) -> None:
+        """Have the entry sent to the pages again."""
+        self._changed.add(key_of(entry.latest))
 
     def take_changes(self, since: float) -> tuple[list[str], list[str]]:
         """The keys of the entries that changed or have a span that ends after `since`, and of those dropped."""

@@ -10,8 +10,9 @@ from typing import Any
 
 from gpuwidget.analysis.figures import Figures
 from gpuwidget.analysis.outcome import outcome_from
-from gpuwidget.analysis.post_mortem import post_mortem
+from gpuwidget.analysis.post_mortem import last_alive, post_mortem
 from gpuwidget.errors import Error
+from gpuwidget.live.breakdowns import CellBreakdowns, split_saved_cells
 from gpuwidget.live.diagnosis import LONGEST_WINDOW, LiveDiagnosis, diagnose_whole
 from gpuwidget.live.journal_run import JournalRun
 from gpuwidget.live.messages import troubles
@@ -38,7 +39,9 @@ class Feed:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         figures = Figures(recording)
-        self.run: PanelRun = SavedRun(figures)
+        saved = SavedRun(figures)
+        split_saved_cells(saved)
+        self.run: PanelRun = saved
         last_words = post_mortem(recording)
         self._status = {
             "state": figures.outcome.state,
@@ -70,9 +73,11 @@ class JournalFeed(Feed):
         )
         self._journal.advance()
         self._diagnosis = LiveDiagnosis(self._journal, of_this_kernel=self.mode == "local")
+        self._breakdowns = CellBreakdowns(self._journal, lambda: self.recording("panel"))
         self._diagnosed: tuple[float, dict[str, Any] | None] = 0.0, None
         self._abandoned = self._is_abandoned()
         self._ending: list[str] | None = None
+        self._last_alive: float | None = None
 
     @property
     def cell_running(self) -> bool:  # type: ignore[override]
@@ -91,7 +96,7 @@ class JournalFeed(Feed):
         if grown := self._journal.advance():
             self._grown_at, self._ending = self._clock(), None
         self._abandoned = not grown and (self._abandoned or self._is_abandoned())
-        return grown
+        return self._breakdowns.update() or grown
 
     def _is_abandoned(self) -> bool:
         state = self._journal.state
@@ -107,7 +112,8 @@ class JournalFeed(Feed):
         else:
             state = "waiting" if run.state.sampling and not run.numbers else "starting"
         if self._over and self._ending is None:
-            self._ending = post_mortem(run.recent(run.now - LONGEST_WINDOW))
+            final = run.recent(run.now - LONGEST_WINDOW)
+            self._ending, self._last_alive = post_mortem(final), last_alive(final)
         if self._clock() >= self._diagnosed[0]:
             started, diagnosis = time.thread_time(), self._diagnosis.update()
             pause = max(DIAGNOSIS_SECONDS, min(8.0, 10 * (time.thread_time() - started)))
@@ -116,6 +122,7 @@ class JournalFeed(Feed):
             "state": state,
             "notices": [*run.state.notices(), *troubles(run)],
             "ending": self._ending or None,
+            "lastAlive": self._last_alive if self._ending else None,
             "diagnosis": self._diagnosed[1],
         } | ({"label": self._label} if self._label else {})
 

@@ -17,7 +17,7 @@ from gpuwidget.analysis.timeline.devices import busy_of, in_use
 from gpuwidget.journal import protocol
 from gpuwidget.journal.follower import CHUNK_BYTES, JournalFollower, RowLines
 from gpuwidget.journal.spans import OpenSpans
-from gpuwidget.live.entries import Entry
+from gpuwidget.live.entries import Entry, key_of
 from gpuwidget.live.rows import (
     COLUMN,
     DEVICE,
@@ -44,6 +44,7 @@ from gpuwidget.recording.working import working_devices
 SPAN_DELAY = 5.0
 """Seconds, beyond two intervals, by which a span or a node's samples may be late."""
 _RECENT_LINES = 4096
+_RECENT_REPORTS = 20_000
 
 
 @dataclass
@@ -68,12 +69,13 @@ class JournalRun(PanelRun):
         self._devices_changed = False
         self._blocks = [_Block(0, 0)]
         self._totals = Totals(0)
-        self._used: set[str] = set()
+        self._used: dict[str, float] = {}
+        """When a process of mine was first seen on each device."""
         self._sampled = SpanClock(np.empty((0, 2)))
         self._trouble_times: list[float] = []
         self._host_lines: deque[bytes] = deque(maxlen=_RECENT_LINES)
         self._tables: dict[str, deque[dict[str, Any]]] = {
-            name: deque(maxlen=_RECENT_LINES) for name in ("stacks", "allocator")
+            name: deque(maxlen=_RECENT_REPORTS) for name in ("stacks", "allocator")
         }
 
     @property
@@ -84,6 +86,22 @@ class JournalRun(PanelRun):
     @property
     def cell_running(self) -> bool:
         return any(span.kind == "cell" for span in self.open_spans.values())
+
+    @property
+    def over(self) -> bool:
+        return self.state.end is not None
+
+    @property
+    def has_reports(self) -> bool:
+        """Whether the program itself has told of its stack or its work."""
+        return bool(self._tables["stacks"]) or self.work.newest > 0
+
+    @property
+    def held_since(self) -> float:
+        """From this time on, `recent` has all of the run."""
+        stacks = self._tables["stacks"]
+        dropped = stacks[0]["elapsed"] if len(stacks) == stacks.maxlen else 0.0
+        return max(self.history.merged_until, self.work.table_since, dropped)
 
     def advance(self) -> bool:
         """Read what has been appended, and say whether there was any."""
@@ -96,9 +114,7 @@ class JournalRun(PanelRun):
         return grown
 
     def _take(self, lines: RowLines) -> None:
-        if self._devices_changed:
-            self._devices_changed = False
-            self._choose_working_devices()
+        self._choose_working_devices()
         self._host_lines += lines.host
         rows = rows_from_lines(lines.samples, self.state.columns, self.numbers)
         self._index(rows)
@@ -125,7 +141,11 @@ class JournalRun(PanelRun):
         elif event.name == "begin":
             self.entries.add([self.open_spans[given["id"]]])
         elif event.name == "spans" and finished:
-            self.entries.add(finished)
+            self._choose_working_devices()
+            self.entries.add(finished).working = self.working
+        elif finished and (entry := self.entries.get(key_of(finished[0]))):
+            self._choose_working_devices()
+            entry.working = self.working
         elif event.name == "work":
             self.work.add(given | {"elapsed": event.time})
         elif event.name in self._tables:
@@ -136,7 +156,7 @@ class JournalRun(PanelRun):
             self.changed_devices.add(given["device"])
             self._devices_changed |= event.name == "device"
             if given["device"] not in self._used and any(process.mine for process in state.processes or ()):
-                self._used.add(given["device"])
+                self._used[given["device"]] = event.time
                 self._devices_changed = True
 
     def _keep_time(self, rows: Rows) -> None:
@@ -151,6 +171,9 @@ class JournalRun(PanelRun):
         self.work.suspended = find_suspensions(self.info, self._sampled, trouble_times, work_times)
 
     def _choose_working_devices(self) -> None:
+        if not self._devices_changed:
+            return
+        self._devices_changed = False
         self.numbers = {id_: number for number, id_ in enumerate(self.state.devices)}
         devices = schema.conform(self._chosen_devices(), schema.DEVICES).set_index("device")
         working = [self.numbers[id_] for id_ in working_devices(devices, self._used).index]
@@ -219,18 +242,18 @@ class JournalRun(PanelRun):
             host=parse_rows(self._host_lines, "node", protocol.HOST_COLUMNS).to_pandas(),
             processes=[
                 *(
-                    {"device": id_, "elapsed": 0.0, "mine": True, "pid": 0, "running": False}
-                    for id_ in self._used
+                    {"device": id_, "elapsed": since, "mine": True, "pid": 0, "running": False}
+                    for id_, since in self._used.items()
                 ),
                 *(
-                    {"device": id_, "elapsed": 0.0, "running": True, **process._asdict()}
+                    {"device": id_, "elapsed": self._used.get(id_, 0.0), "running": True, **process._asdict()}
                     for id_, processes in on_devices.items()
                     for process in processes
                 ),
             ],
             work=self.work.table(start),
             stacks=pd.DataFrame([row for row in self._tables["stacks"] if row["elapsed"] > start]),
-            allocator=pd.DataFrame(self._tables["allocator"]),
+            allocator=pd.DataFrame(list(self._tables["allocator"])[-_RECENT_LINES:]),
             duration=self.now,
             interrupted=not self.state.end or bool(self.state.end.fields.get("interrupted")),
             info=self.state.info

@@ -11,6 +11,7 @@ from gpuwidget.live.entries import Entry
 from gpuwidget.live.history import encode_buckets
 from gpuwidget.live.rows import encode, totals_within
 from gpuwidget.live.run import PanelRun
+from gpuwidget.live.work import CHART_DELAY
 from gpuwidget.masking import mask_code
 from gpuwidget.metrics import ACTIVITY, BUSY, METRICS, THROTTLE_REASONS
 from gpuwidget.recording.clock import SpanClock
@@ -29,6 +30,7 @@ _DEVICE_FACTS = (
     *("kind", "node", "index", "parent", "profile", "gpu_share", "sm_count"),
     *("mem_total", "power_limit", "mine", "simulated"),
 )
+_CUT_SHORT = {"kernel_died": "Kernel died", "kernel_stopped": "Kernel stopped"}
 
 
 def snapshot(run: PanelRun) -> Message:
@@ -107,7 +109,8 @@ def _why_no_activity(state: DeviceState) -> str | None:
 def _entry(run: PanelRun, key: str, entry: Entry, since: float) -> dict[str, Any]:
     span = entry.latest
     seconds, totals = entry.figures(run.entries.recent, run.now)
-    figures = totals.overall(run.working, seconds)
+    working = run.working_in(entry)
+    unfinished = run.over and entry.end_by(run.now) >= run.now - 0.001
     bands = sorted(entry.bands, key=lambda band: band.start)
     first = next(
         (at for at, band in enumerate(bands) if band.end is None or band.end >= since), len(bands) - 1
@@ -118,12 +121,15 @@ def _entry(run: PanelRun, key: str, entry: Entry, since: float) -> dict[str, Any
         "name": span.name,
         "count": span.execution_count,
         "text": span.text and mask_code(span.text),  # an older release's journal may be followed
-        "error": span.error,
+        "error": span.error or (_CUT_SHORT.get(run.state.info.get("ended", "")) if unfinished else None),
+        "cutOff": span.kind == "cell" and (entry.start <= 0 or unfinished),
         "start": entry.start,
         "end": None if entry.running else max(band.end or 0 for band in bands),
         "seconds": seconds,
         "bands": [(band.start, band.end) for band in bands[first:]],
-        "figures": figures,
+        "devices": working,
+        "figures": totals.overall(working, seconds),
+        "breakdown": entry.breakdown,
         "speed": _entry_speed(run, entry),
     }
 
@@ -134,17 +140,18 @@ def _entry_speed(run: PanelRun, entry: Entry) -> dict[str, Any] | None:
         return None
     # It reads all the samples of that time, so an entry that still grows is added up ever more rarely.
     extent = round(math.log(speed.clock.total + 1, 1.05)) if entry.unsettled else (speed.start, speed.end)
-    if entry.joules_each[0] != (extent, run.working):
-        entry.joules_each = (extent, run.working), joules_each(run, clock, speed)()
+    working = run.working_in(entry)
+    if entry.joules_each[0] != (extent, working):
+        entry.joules_each = (extent, working), joules_each(run, working, clock, speed)()
     return describe_speed(speed, entry.joules_each[1])
 
 
-def joules_each(run: PanelRun, clock: SpanClock, speed: Speed) -> Callable[[], float]:
+def joules_each(run: PanelRun, working: list[int], clock: SpanClock, speed: Speed) -> Callable[[], float]:
     """A function that reads the energy of one unit of work. It may be called later, in any thread.
 
     `speed` is that inside the spans of `clock`.
     """
-    steady, working = clock.parts(speed.clock), run.working
+    steady = clock.parts(speed.clock)
     blocks = run.rows_between(steady.start, steady.end)
     return lambda: totals_within(blocks, steady).joules_per_unit(working, steady.total, speed.rate)
 
@@ -152,6 +159,12 @@ def joules_each(run: PanelRun, clock: SpanClock, speed: Speed) -> Callable[[], f
 def describe_speed(speed: Speed, joules: float) -> dict[str, Any]:
     """`joules` is the energy of one unit of work."""
     return {"rate": speed.rate, "unit": speed.unit, "joules": None if math.isnan(joules) else joules}
+
+
+def speed_lasts(run: PanelRun) -> float:
+    """For how many seconds the last speed is the present one. No step is under way once its cell has ended."""
+    ended = (cell.latest.end for cell in run.entries.cells()[-2:])
+    return CHART_DELAY if any(end and end >= run.work.newest - 0.1 for end in ended) else run.work.rate_lasts
 
 
 def troubles(run: PanelRun) -> list[str]:

@@ -28,10 +28,9 @@ def _range(run: PanelRun, request: Mapping[str, Any]) -> tuple[float, float]:
 
 def figures(run: PanelRun, request: Mapping[str, Any]) -> Answer:
     """The means and peaks of an entry or a range."""
-    working, devices = (
-        run.working,
-        [int(number) for number in request["devices"] if 0 <= number < len(run.numbers)],
-    )
+    entry = run.entries.get(request.get("entry", ""))
+    working = run.working_in(entry) if entry else run.working
+    devices = [int(number) for number in request["devices"] if 0 <= number < len(run.numbers)]
 
     def describe(seconds: float, totals: Totals, *, overlapping: bool = False) -> Message:
         overall, tables = totals.overall(working, seconds), totals.by_device(devices, seconds)
@@ -45,17 +44,17 @@ def figures(run: PanelRun, request: Mapping[str, Any]) -> Answer:
         return content | {"speed": None if overlapping else speed()}, []
 
     if "entry" in request:
-        if (entry := run.entries.get(request["entry"])) is None:
+        if entry is None:
             raise Error("This cell is no longer in the panel's table. Drag across its time instead.")
         speed, (seconds, totals) = (
-            _speed(run, entry.clock(run.now)),
+            _speed(run, working, entry.clock(run.now)),
             entry.figures(run.entries.recent, run.now),
         )
         return partial(describe, seconds, totals.copy())
 
     start, end = _range(run, request)
     blocks, clock = run.rows_between(start, end), SpanClock.between(start, end)
-    speed = _speed(run, clock)
+    speed = _speed(run, working, clock)
 
     def add_up() -> Message:
         inside, around = Totals(0), Totals(0)
@@ -75,11 +74,11 @@ def figures(run: PanelRun, request: Mapping[str, Any]) -> Answer:
     return add_up
 
 
-def _speed(run: PanelRun, clock: SpanClock | None) -> Callable[[], dict[str, Any] | None]:
+def _speed(run: PanelRun, working: list[int], clock: SpanClock | None) -> Callable[[], dict[str, Any] | None]:
     """The energy for a unit of work is that of the steady part alone, which has to be added up from its samples."""
     if clock is None or (speed := run.work.speed(clock)) is None:
         return lambda: None
-    joules = joules_each(run, clock, speed)
+    joules = joules_each(run, working, clock, speed)
     return lambda: describe_speed(speed, joules())
 
 

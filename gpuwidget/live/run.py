@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import fields
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -12,13 +13,14 @@ from gpuwidget.analysis.figures.totals import Totals
 from gpuwidget.devices import Device, Note, Process
 from gpuwidget.journal.spans import Span
 from gpuwidget.journal.state import DeviceState, JournalState
-from gpuwidget.live.entries import MOST_BANDS, MOST_ENTRIES, Entries
+from gpuwidget.live.entries import MOST_BANDS, MOST_ENTRIES, Entries, Entry
 from gpuwidget.live.history import History
 from gpuwidget.live.rows import DT, TIME, Rows, add_to, overlapping, rows_from_recording
 from gpuwidget.live.work import WorkSoFar
 from gpuwidget.recording import schema
 from gpuwidget.recording.clock import SpanClock
 from gpuwidget.recording.model import Recording
+from gpuwidget.recording.working import working_devices
 
 
 class PanelRun:
@@ -38,6 +40,15 @@ class PanelRun:
     @property
     def interval(self) -> float:
         return self.state.interval
+
+    @property
+    def over(self) -> bool:
+        """Whether the run has come to its end, which is then `now`."""
+        return True
+
+    def working_in(self, entry: Entry) -> list[int]:
+        """The numbers of the devices that an entry's figures are of."""
+        return self.working if entry.running else entry.working or self.working
 
     def rows_between(self, start: float, end: float) -> Iterator[Rows]:
         """The full samples that overlap a range, a block at a time. The blocks may be read in any thread."""
@@ -73,6 +84,13 @@ class SavedRun(PanelRun):
     def _add_spans(self, spans: pd.DataFrame) -> None:
         """Only the spans that are drawn become objects, since there may be millions."""
         times = spans[["start", "end"]].to_numpy()
+        processes = self.recording.processes
+        first_used = processes[processes["mine"].fillna(False)].groupby("device")["elapsed"].min()
+
+        @cache
+        def working(used: frozenset[str]) -> list[int]:
+            return [self.numbers[id_] for id_ in working_devices(self.recording.devices, used).index]
+
         of_cells = np.where(spans["kind"] == "cell", times[:, 0], -1.0)
         groups = spans.groupby([spans["name"], of_cells], sort=False).indices.values()
         ordered = (rows[np.argsort(times[rows, 0], kind="stable")] for rows in map(np.asarray, groups))
@@ -81,6 +99,7 @@ class SavedRun(PanelRun):
             entry = self.entries.add([Span(**{f.name: row[f.name] for f in fields(Span)}) for row in drawn])
             clock = SpanClock(times[rows])
             entry.start, entry.span_count, entry.seconds = clock.start, len(rows), clock.total
+            entry.working = working(frozenset(first_used.index[first_used.to_numpy() <= clock.end]))
             entry.unsettled, entry.totals = [], Totals(len(self.numbers))
             add_to(entry.totals, self._near(clock.start, clock.end), clock)
 

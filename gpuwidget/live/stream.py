@@ -146,6 +146,8 @@ class Stream:
             "ending": None,
             "diagnosis": None,
             "speedUnit": run.work.unit,
+            "speedLasts": messages.speed_lasts(run),
+            "lastAlive": None,
         }
 
     def _fail(self, reason: str) -> None:

@@ -25,6 +25,8 @@ MOST_ROWS = 400_000
 """Of one unit. That is days for one process; beyond it, the older rows are added up in coarser steps."""
 REPORT_DELAY = 1.2
 """Seconds by which one process's report may trail another's."""
+CHART_DELAY = 5.0
+"""Seconds by which the chart may trail the samples, since it waits for every process's count."""
 _CURRENT_SECONDS = 30.0
 _RECENT_ROWS = 4096
 _NEVER = SpanClock(np.empty((0, 2)))
@@ -42,16 +44,21 @@ class WorkSoFar:
         self._units: dict[str, WorkRows] = {}
         self._pending: list[Mapping[str, Any]] = []
         self._recent: list[Mapping[str, Any]] = []
-        self._newest = self._drawn_until = 0.0
+        self.newest = 0.0
+        """When the latest row was reported."""
+        self.table_since = 0.0
+        """`table` has all the rows from this time on."""
+        self._drawn_until = 0.0
         self._longest: tuple[float, float, Speed | None] = math.nan, 0.0, None
 
     def add(self, row: Mapping[str, Any]) -> None:
         """Take in a row of `Recording.work`."""
-        self._newest = max(self._newest, row["elapsed"])
+        self.newest = max(self.newest, row["elapsed"])
         self._pending.append(row)
         self._recent.append(row)
         if len(self._recent) > 2 * _RECENT_ROWS:
             del self._recent[:_RECENT_ROWS]
+            self.table_since = self._recent[0]["elapsed"]
 
     def add_table(self, work: pd.DataFrame) -> None:
         """Take in many rows of `Recording.work`."""
@@ -60,7 +67,7 @@ class WorkSoFar:
             if len(rows) > MOST_ROWS:
                 rows = np.concatenate([_coarsened(rows[: -MOST_ROWS // 4]), rows[-MOST_ROWS // 4 :]])
             self._units[unit] = rows
-            self._newest = max(self._newest, rows["elapsed"].max())
+            self.newest = max(self.newest, rows["elapsed"].max())
 
     @property
     def _rows(self) -> dict[str, WorkRows]:
@@ -74,17 +81,23 @@ class WorkSoFar:
         """When each row was reported."""
         return np.concatenate([[], *(rows["elapsed"] for rows in self._rows.values())])
 
+    @property
+    def rate_lasts(self) -> float:
+        """For how many seconds the chart's last rate is the present one. A slow step is reported only at its end."""
+        longest = max((row["dt"] for row in self._recent[-8:]), default=0.0)
+        return CHART_DELAY * math.ceil(1 + 1.5 * longest / CHART_DELAY) if longest > 2 else CHART_DELAY
+
     def table(self, start: float) -> pd.DataFrame:
         """The latest rows, as `Recording.work` has them."""
         return pd.DataFrame([row for row in self._recent if row["elapsed"] > start])
 
     def draw(self, now: float, interval: float, *, since: float | None = None) -> None:
         """Extend the chart. Its unit is the one that has mattered most `since` some time, by default of late."""
-        until = self._newest - (REPORT_DELAY if now - self._newest < 3 * REPORT_DELAY else 0)
+        until = self.newest - (REPORT_DELAY if now - self.newest < 3 * REPORT_DELAY else 0)
         step = max(1.0, interval)
         if until < self._drawn_until + step:
             return
-        since = max(0.0, self._newest - _CURRENT_SECONDS) if since is None else since
+        since = max(0.0, self.newest - _CURRENT_SECONDS) if since is None else since
         if (unit := next(iter(self._training_after(since)), None)) is None:
             return
         if unit != self.unit:
@@ -105,11 +118,11 @@ class WorkSoFar:
 
     def speed(self, clock: SpanClock | None) -> Speed | None:
         """The speed in the main unit inside some spans. Its times are readings of their clock."""
-        if clock is None or clock.start >= self._newest:
+        if clock is None or clock.start >= self.newest:
             return None
         # A cell that has run for hours has many rows, and a speed that a few more do not move.
         start, total, found = self._longest
-        growing = clock.end >= self._newest and clock.total > 600
+        growing = clock.end >= self.newest and clock.total > 600
         if growing and start == clock.start and total < clock.total < 1.01 * total:
             return found
         inside = {unit: rows_inside(rows, clock) for unit, rows in self._rows.items()}

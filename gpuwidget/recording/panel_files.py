@@ -35,6 +35,7 @@ LARGEST_TOTAL = 500 << 20
 LONG_SECONDS, LONG_BYTES = 600, 256 << 10
 """A panel is long if it lasted this long, or if its journal is this large."""
 SHORT_KEPT_DAYS, LONG_KEPT_DAYS = 7, 30
+_BRIEF_SECONDS = 10.0
 _SEALED = ".sealed.parquet"
 _UNKNOWN = "unknown"
 
@@ -205,14 +206,13 @@ def main(settings: str) -> None:
 def last() -> "Recording":
     """The recording of the newest panel that has ended, whether it was closed or its kernel died.
 
-    In a notebook it is this notebook's panel, if the notebook has had one. Panels are kept for 7 days, and those
+    In a notebook it is this notebook's panel, if the notebook has had one. A panel in which nothing much ran before
+    the kernel was restarted does not hide a death before it. Panels are kept for 7 days, and those
     of ten minutes or more for 30, up to 500 MB in all. Raises `Error` if there is none.
 
         run = gw.last()
         run.save("run.parquet")  # keeps it for good
     """
-    from gpuwidget.recording import journal_reader, storage
-
     ended = [file.path for file in _ended_files() if file.holds_samples]
     if not ended:
         raise Error(f"No panel has ended lately; their journals are kept in {cache_folder()}.")
@@ -220,11 +220,34 @@ def last() -> "Recording":
     own = [path for path in ended if known & set(path.name.split("-"))]
     if known and not own:
         tell("No panel of this notebook has ended, so this is the newest of any other.")
-    newest = (own or ended)[0]
-    if newest.suffix == ".journal":
+    passed: list[Recording] = []
+    for run in map(_read, own or ended[:1]):
+        if run.info.get("ended") == "kernel_died":
+            return run
+        passed.append(run)
+        if not _only_restarted(run):
+            break
+    # The sidebar starts a panel after each restart, so some never see a cell.
+    return next((run for run in passed if len(run.spans) or not _only_restarted(run)), passed[0])
+
+
+def _only_restarted(run: "Recording") -> bool:
+    """Whether a restart ended the panel before the kernel had used a GPU, counted work or run cells for long."""
+    return (
+        run.info.get("ended") == "kernel_stopped"
+        and run.work.empty
+        and not run.processes["mine"].any()
+        and (run.spans["end"] - run.spans["start"]).sum() < _BRIEF_SECONDS
+    )
+
+
+def _read(path: Path) -> "Recording":
+    from gpuwidget.recording import journal_reader, storage
+
+    if path.suffix == ".journal":
         try:
-            with newest.open("rb") as file:
-                return replace(journal_reader.read_journal(files.chunks(file), str(newest)), path=newest)
+            with path.open("rb") as file:
+                return replace(journal_reader.read_journal(files.chunks(file), str(path)), path=path)
         except FileNotFoundError:  # it was sealed just now
-            newest = sealed_path(newest)
-    return storage.read_parquet(newest)
+            path = sealed_path(path)
+    return storage.read_parquet(path)

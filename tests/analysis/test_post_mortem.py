@@ -39,6 +39,12 @@ def test_a_childs_exception_that_the_program_survived_is_no_failure():
         (ended({"failure": "OutOfMemoryError"}), "with OutOfMemoryError", "ran out of GPU memory"),
         (ended(KILLED | MACHINE, RISING), "killed by SIGKILL", "Host memory was growing"),
         (ended(KILLED | CGROUP | {"memory_limit": 64 * GIB}, RISING), "killed by SIGKILL", "`kill -9`"),
+        (ended(KILLED | MACHINE, RISING / 16), "killed by SIGKILL", "`kill -9`"),
+        (
+            ended({"ended": "kernel_died"} | MACHINE, RISING, 39.9),
+            "kernel died",
+            "GPU's memory was nearly full",
+        ),
         (ended(SCRIPT_FAILED), "with OutOfMemoryError (exit status 1)", "ran out of GPU memory"),
         (ended({"failure": "exit status 1"}, gib=39.9), "exit status 1", "nearly full, which may be"),
         (ended({"failure": "exit status 1"} | CGROUP, RISING), "exit status 1", "At the end GPU 0 held"),

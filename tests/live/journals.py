@@ -49,6 +49,25 @@ class Journal:
             if page:
                 page.stream.turn()
 
+    def loop(self, seconds, waiting, page=None):
+        """A loop that waits for its loader for a share of each second, at line 4 of cell 1."""
+        for _ in range(seconds):
+            self.tick(BUSY | {"gpu_util": 100 - 100 * waiting, "sm_active": 85 - 85 * waiting})
+            self.report(waiting)
+            if page:
+                page.stream.turn()
+
+    def report(self, waiting, **fields):
+        """What such a loop says of its last second."""
+        shared = {"dt": 1, "node": "n0", "pid": 7, "phase": "train"} | fields
+        self.event("work", unit="steps", amount=10, waiting=waiting, source="torch", **shared)
+        self.event("stacks", where="[1]:4", text="decode(path)", activity="data", seconds=waiting, **shared)
+        self.event("stacks", where="[1]:9", activity="gpu_wait", seconds=1 - waiting, **shared)
+
+    def use(self, *numbers):
+        for number in numbers:
+            self.event("processes", device=self.devices[number].id, list=[[7, "python", GIB, True]])
+
     def begin(self, name, at=None, kind="span", **fields):
         self._spans += 1
         self.event("begin", at, id=self._spans, name=name, kind=kind, **fields)

@@ -34,10 +34,78 @@ def test_idle_is_said_only_during_a_cell_and_goes_under_load(journal):
     written.run(30, IDLE, page)
     assert page.headlines == ""
     written.cell(1)
+    written.run(50, IDLE, page)
+    assert page.headlines == ""  # It may still be loading its data.
     written.run(20, IDLE, page)
     assert "idle" in page.headlines
     written.run(5, BUSY, page)
     assert page.headlines == ""
+
+
+def test_a_cell_that_counts_steps_without_the_gpu_is_not_starting_up(journal):
+    written = journal()
+    page = written.page()
+    written.cell(1)
+    for _ in range(20):
+        written.tick(IDLE)
+        written.report(0)
+        page.stream.turn()
+    assert "idle" in page.headlines
+
+
+@pytest.mark.parametrize("start_up", [0, 3, 20])
+def test_pauses_between_cells_and_their_start_ups_raise_nothing(journal, start_up):
+    written = journal()
+    written.use(0)
+    page = written.page()
+    for count in range(1, 5):
+        cell = written.cell(count)
+        for second, values in enumerate([IDLE] * start_up + [BUSY] * 14 + [IDLE] * 7):
+            if second == start_up + 14:
+                written.finish(cell)
+            written.run(1, values, page)
+            assert page.headlines == "", (count, second)
+
+
+def test_a_slow_line_stays_on_show_through_noise_and_after_its_cell(journal):
+    written, noise = journal(), random.Random(2)
+    page, cell = written.page(), written.cell(1)
+    written.loop(12, 0.3, page)
+    for _ in range(70):
+        written.loop(1, noise.choice([0, 0, 0.05, 0.35]), page)
+        assert "waits for data" in page.headlines
+    diagnosis = page.status["diagnosis"]
+    (finding,) = diagnosis["findings"]
+    assert (finding["where"], finding["text"]) == ("[1]:4", "decode(path)")
+    assert 1.05 < finding["gain"] < 1.2
+    assert diagnosis["forecast"].startswith("Mend the wait for data first")
+    assert [part["part"] for part in diagnosis["time"]["parts"]][:2] == ["compute", "data"]
+    written.loop(10, 0.6, page)
+    written.finish(cell)
+    for _ in range(12):
+        written.run(1, IDLE, page)
+        assert "waits for data" in page.headlines
+    written.cell(2)
+    written.loop(11, 0, page)
+    assert page.headlines == ""
+
+
+def test_the_awaited_rank_and_a_throttled_gpu_are_marked(journal):
+    written = journal(3)
+    written.cell(1)
+    for rank, device in enumerate(written.devices):
+        written.event("processes", device=device.id, list=[[rank + 1, "python", GIB, True]])
+    spinning = BUSY | {"gpu_util": 100, "sm_active": 40}
+    for _ in range(30):
+        written.tick([spinning, BUSY | {"gpu_util": 40, "sm_active": 34}, spinning | {"throttle": 0x20}])
+        for rank in range(3):
+            written.report(0.6 if rank == 1 else 0, pid=rank + 1, rank=rank)
+    page = written.page()
+    assert page.headlines.startswith("Rank 1 waits for data 60 % of the time at [1]:4, and the other 2 ranks")
+    assert page.status["diagnosis"]["flagged"] == {
+        written.devices[1].id: "awaited",
+        written.devices[2].id: "throttled",
+    }
 
 
 def test_stalls_are_found_within_20_s_and_go_within_10(journal):
@@ -75,7 +143,7 @@ def test_a_cell_is_not_blamed_for_the_one_before_it(journal):
     written.run(3, SLOW)
     page = written.page()
     assert "underused" in page.headlines
-    assert page.status["diagnosis"]["subject"] == "Last 8 s"
+    assert page.status["diagnosis"]["subject"] == "Earlier, in cell [1]"
 
 
 def test_a_passing_dip_raises_nothing(journal):

@@ -7,6 +7,7 @@ import gpuwidget as gw
 from gpuwidget.analysis.figures import Figures
 from gpuwidget.devices import SHARED_MEMORY
 from gpuwidget.jupyter import picture
+from gpuwidget.live import journal_run
 from gpuwidget.live.feed import FeedOpener
 from gpuwidget.live.history import merge
 from gpuwidget.live.rows import COLUMN, DT, NO_ROWS, TIME
@@ -16,6 +17,7 @@ from gpuwidget.recording.excerpt import excerpt_between
 from gpuwidget.report.summary import summary_page
 from gpuwidget.units import GIB, quantity
 from tests.analysis.runs import gpu
+from tests.helpers import wait_for
 from tests.live.journals import BUSY, H100, IDLE, Page
 
 
@@ -73,7 +75,7 @@ def test_the_table_a_selection_the_picture_the_report_and_summary_agree(journal,
     random = np.random.default_rng(seed)
     written, live = random_run(journal, random)
     recording = gw.load(written.path)
-    for page in (live, written.page("follow"), Page(Stream(FeedOpener("saved", recording), 600))):
+    for page in (live, written.page("follow"), saved_page(recording)):
         assert {entry["name"] for entry in page.entries.values()} == set(recording.spans["name"])
         for entry in page.entries.values():
             part = recording.during(entry["name"])
@@ -157,6 +159,82 @@ def test_a_cells_speed_and_energy_for_a_unit_are_the_recordings(journal):
     assert entry["speed"]["rate"] == pytest.approx(gw.load(written.path).speed(span=1)) == pytest.approx(200)
     assert page.figures(entry["key"])["speed"]["joules"] == pytest.approx(2) == entry["speed"]["joules"]
     assert (page.status["speedUnit"], page.rows("speed")[-1, -1]) == ("samples", 200)
+
+
+def saved_page(recording):
+    return Page(Stream(FeedOpener("saved", recording), 600))
+
+
+@pytest.mark.parametrize("held", [True, False], ids=["in memory", "read again"])
+def test_a_cells_breakdown_is_the_recordings(journal, monkeypatch, held):
+    if not held:
+        monkeypatch.setattr(journal_run, "_RECENT_REPORTS", 10)
+    written = journal()
+    page = written.page()
+    for count, waiting in enumerate([0.6, 0.1], 1):
+        cell = written.cell(count)
+        written.run(3, IDLE, page)
+        written.loop(12, waiting, page)
+        written.finish(cell)
+        written.run(4, IDLE, page)
+    wait_for(lambda: page.stream.turn() or all(entry["breakdown"] for entry in page.entries.values()))
+    recording = gw.load(written.path)
+    for count in (1, 2):
+        expected = recording.breakdown(count)
+        assert set(expected.index) >= {"compute", "data", "startup"}
+        for shown in (page, saved_page(recording)):
+            parts = shown.entry(f"cell {count}")["breakdown"]
+            assert {one["part"]: one["share"] for one in parts} == pytest.approx(dict(expected["share"]))
+
+
+def test_a_finished_cell_keeps_its_own_devices(journal):
+    written = journal([gpu(number, assumed=True, **H100) for number in range(8)])
+    page, cell = written.page(), written.cell(1)
+    written.use(0)
+    written.run(5, [BUSY] + [IDLE] * 7, page)
+    written.finish(cell)
+    written.run(1, IDLE, page)
+    written.cell(2)
+    written.use(*range(8))
+    written.run(5, BUSY | {"sm_active": 30}, page)
+    recording = gw.load(written.path)
+    assert Figures(recording.during(1)).overall["sm_active"] == 80
+    for shown in (page, written.page(), saved_page(recording)):
+        first, second = shown.entry("cell 1"), shown.entry("cell 2")
+        assert (first["figures"]["sm_active"], first["devices"], len(second["devices"])) == (80, [0], 8)
+        assert shown.figures(first["key"])["overall"]["sm_active"] == 80
+
+
+def test_a_killed_cell_is_marked_and_the_last_values_are_from_before_the_kill(journal):
+    written = journal()
+    written.run(1, IDLE)
+    written.finish(written.cell(1))
+    written.cell(2)
+    written.run(9, BUSY | {"mem_used": 78 * GIB})
+    written.run(2, IDLE | {"mem_used": 0})
+    written.event("info", ended="kernel_died")
+    written.end(at=11.5, interrupted=True)
+    page = written.page()
+    assert page.status["lastAlive"] == 10
+    assert "GPU's memory was nearly full" in page.status["ending"][1]
+    for shown in (page, saved_page(gw.load(written.path))):
+        marks = [(entry["error"], entry["cutOff"]) for entry in shown.entries.values()]
+        assert marks == [(None, False), ("Kernel died", True)]
+
+
+def test_the_speed_of_slow_steps_lasts_until_the_next_or_the_cells_end(journal):
+    written = journal()
+    page, cell = written.page(), written.cell(1)
+    for second in range(1, 40):
+        written.tick(BUSY)
+        if second % 6 == 0:
+            written.event("work", dt=6, node="n0", pid=1, unit="steps", amount=1, source="torch")
+        page.stream.turn()
+        if second > 6:
+            assert second - page.rows("speed")[-1, 1] < page.status["speedLasts"]
+    written.finish(cell)
+    written.run(1, IDLE, page)
+    assert page.status["speedLasts"] == 5
 
 
 def test_work_that_is_ahead_of_the_samples_costs_the_same_energy(journal):

@@ -11,9 +11,15 @@ from tests.analysis.runs import HEALTHY, one
 from tests.browser.jupyter import SPIN
 from tests.helpers import wait_for
 from tests.jupyter.kernel import shown_panels
+from tests.standin.training import needs
 
 pytestmark = pytest.mark.slow
 HOLD_THE_GIL = "import ctypes; ctypes.PyDLL(None).system(b'until rm stop 2>/dev/null; do sleep 0.1; done')"
+
+
+def restart(kernel):
+    kernel.server.api(f"kernels/{kernel.id}/restart", "POST")
+    kernel.client.wait_for_ready(60)
 
 
 def chosen(page):
@@ -37,6 +43,82 @@ def test_the_tab_opens_in_the_middle_of_a_cell_of_a_kernel_without_gpuwidget(
     assert "a1a1" not in page.entry("cell 2")["text"]
     (server.folder / "stop").touch()
     page.until(lambda: page.entry("cell 2")["error"] == "ZeroDivisionError")
+
+
+LOOP = """import os, threading, time, torch
+class Slow(torch.utils.data.Dataset):
+    def __len__(self): return 10**6
+    def __getitem__(self, index):
+        time.sleep(0.02)
+        return torch.zeros(8)
+model = torch.nn.Linear(8, 1)
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+get_ipython().events.register("post_execute", lambda: open("flushed", "w").close())
+for batch in torch.utils.data.DataLoader(Slow(), batch_size=4):
+    model(batch).sum().backward()
+    optimizer.step()
+    open("looping", "w").close()
+    if os.path.exists("stop"): break
+(printer := threading.Thread(target=print, args=["from a thread"])).start(); printer.join()"""
+
+
+def test_one_click_in_the_middle_of_a_plain_loop_gives_its_speed_and_slow_line_and_leaves_no_trace(
+    server, start_kernel, plain_kernel, driver
+):
+    needs("torch")
+    driver.gpu(), driver.gpu(gpu_util=10, sm_active=8)
+    kernel = start_kernel(server, plain_kernel)
+    before = set(kernel.value("list(globals())"))
+    request = kernel.client.execute(LOOP)
+    wait_for((server.folder / "looping").exists, 90)
+    page = kernel.page(kernel.open_tab())
+    page.until(lambda: page.entry("cell 1")["speed"] and "waits for data" in page.headlines)
+    finding = page.status["diagnosis"]["findings"][0]
+    assert (finding["where"], finding["text"]) == ("[1]:5", "time.sleep(0.02)")
+    assert (page.entry("cell 1")["speed"]["unit"], page.status["notices"]) == ("samples", [])
+    assert [entry["cutOff"] for entry in page.entries.values()] == [True]
+    assert server.api(f"kernels/{kernel.id}")["execution_state"] == "busy"  # or it could be culled
+    assert not (server.folder / "flushed").exists()
+
+    (server.folder / "stop").touch()
+    while (message := kernel.client.get_iopub_msg(timeout=60))["msg_type"] != "stream":
+        pass
+    assert message["parent_header"]["msg_id"] == request
+    own = {"os", "threading", "time", "torch", "Slow", "model", "optimizer", "batch", "printer", "_i1"}
+    assert set(kernel.value("list(globals())")) - before <= own | {"_i", "_ii", "_iii"}
+    assert kernel.value("len(In), get_ipython().execution_count") == (2, 2)
+
+    server.request(f"{kernel.route}/{kernel.panels()[0]['id']}", "PATCH", {"sampling": False})
+    wait_for(
+        lambda: (
+            not kernel.value("[name for name in os.environ if name in ('PYTHONPATH', 'GPUWIDGET_CHANNELS')]")
+        )
+    )
+
+
+def expect_marks(kernel, page, *cells):
+    for code, _ in cells:
+        kernel.client.execute(code, reply=True, timeout=60)
+    page.until(lambda: page.entry(f"cell {len(cells)}")["end"])
+    marks = [page.entry(f"cell {count}")["error"] for count in range(1, len(cells) + 1)]
+    assert marks == [error for _, error in cells]
+
+
+FAILURES = (
+    ("%%capture\n1 / 0", "ZeroDivisionError"),
+    ("try: 1 / 0\nexcept Exception: get_ipython().showtraceback()\nprint('on we go')", None),
+    ("{}[0]", "KeyError"),
+)
+
+
+def test_a_cell_is_marked_only_if_it_failed(server, start_kernel, driver):
+    driver.gpu()
+    kernel = start_kernel(server)
+    page = kernel.page(kernel.open_tab())
+    wait_for(lambda: kernel.value("'GPUWIDGET_CHANNELS' in __import__('os').environ"))
+    expect_marks(
+        kernel, page, *FAILURES, ("try: 1 / 0\nexcept Exception: get_ipython().showtraceback()", None)
+    )
 
 
 def test_a_later_watch_continues_the_history_with_its_own_options(server, start_kernel, driver):
@@ -98,8 +180,17 @@ def test_a_killed_kernel_leaves_its_last_moments(server, start_kernel, driver, s
     page.ask("save", path=starter, folder="")
     assert gw.load(server.folder / f"{starter}.parquet").interrupted
 
-    kernel.client.wait_for_ready(60)
-    kernel.run("import gpuwidget as gw")
+    assert page.entry("cell 2" if starter == "watch" else "cell 1")["error"] == "Kernel died"
+
+    def listed():
+        return [(panel["died"], panel["sampling"], panel["unused"]) for panel in kernel.panels()]
+
+    wait_for(lambda: listed() == [(True, False, False), (False, True, True)])
+    followed = kernel.panels()[1]["id"]
+    restart(kernel)
+    wait_for(lambda: kernel.panels()[-1]["id"] != followed and listed()[1:] == [(False, True, True)])
+    kernel.run("import gpuwidget as gw; gw.watch()")
+    assert listed() == [(True, False, False), (False, True, False)]
     assert kernel.value("gw.last().info['ended']") == "kernel_died"
 
 
@@ -112,7 +203,7 @@ def test_the_cell_that_killed_its_kernel_is_not_running_in_the_next_panel(server
     page.until(lambda: page.status["cellRunning"])
     os.kill(pid, signal.SIGKILL)
     page.until(lambda: page.status["state"] == "failed")
-    wait_for(lambda: server.request(kernel.route, "POST")[0] == 200)
+    wait_for(lambda: len(kernel.panels()) == 2)
     page = kernel.page()
     page.until(lambda: page.status["state"] == "live")
     assert (page.status["cellRunning"], page.entries) == (False, {})
@@ -127,19 +218,38 @@ def test_the_servers_sampler_stops_when_the_kernel_removes_its_panel(server, sta
     wait_for(lambda: not server.samplers())
 
 
-@pytest.mark.parametrize("action", ["restart", "shutdown"])
-def test_a_kernel_that_is_stopped_on_purpose_has_not_died(server, start_kernel, driver, action):
+def test_a_watched_kernel_stays_watched_after_a_restart_unless_it_was_stopped(server, start_kernel, driver):
+    driver.gpu()
+    kernel = start_kernel(server)
+    kernel.run("import gpuwidget as gw; gw.watch(text=False) and None")
+    page = kernel.page()
+    page.until(lambda: page.status["state"] == "live")
+    restart(kernel)
+    page.until(lambda: page.status["state"] != "live")
+    assert page.status["state"] == "finished"
+    assert "died" not in " ".join(page.status["ending"])
+    wait_for(lambda: [panel["sampling"] for panel in kernel.panels()] == [False, True])
+    old, new = kernel.panels()
+    assert (bool(old["ended"]), old["died"], new["ended"]) == (True, False, None)
+    assert len(kernel.page(old).rows())
+
+    wait_for(lambda: kernel.value("'GPUWIDGET_CHANNELS' in __import__('os').environ"))
+    kernel.run("import gpuwidget as gw, time\nfor _ in gw.track(range(20)): time.sleep(0.05)")
+    page = kernel.page(new)
+    page.until(lambda: page.entry("cell 1")["speed"])
+    assert page.entry("cell 1")["text"] is None
+
+    server.request(f"{kernel.route}/{new['id']}", "PATCH", {"sampling": False})
+    restart(kernel)
+    assert [panel["sampling"] for panel in kernel.panels()] == [False, False]
+
+
+def test_a_kernel_that_is_shut_down_has_not_died(server, start_kernel, driver):
     driver.gpu()
     kernel = start_kernel(server)
     page = kernel.page(kernel.open_tab())
     page.until(lambda: page.status["state"] == "live")
-    server.api(
-        *(
-            (f"kernels/{kernel.id}/restart", "POST")
-            if action == "restart"
-            else (f"kernels/{kernel.id}", "DELETE")
-        )
-    )
+    server.api(f"kernels/{kernel.id}", "DELETE")
     page.until(lambda: page.status["state"] != "live")
     assert page.status["state"] == "finished"
     assert "died" not in " ".join(page.status["ending"])
@@ -172,14 +282,18 @@ def test_the_settings_and_culling_with_a_panel_open(servers, start_kernel, drive
         "jupyterlab",
         "--GPUWidget.start_with_every_kernel=True",
         "--GPUWidget.text=False",
+        "--GPUWidget.attach=False",
         "--MappingKernelManager.cull_idle_timeout=8",
         "--MappingKernelManager.cull_interval=1",
     )
     kernel = start_kernel(server)
     page = kernel.page(wait_for(kernel.panels)[0])
+    expect_marks(kernel, page, *FAILURES)
+    assert "GPUWidget.attach" in page.status["notices"][0]
+    assert not kernel.value("'gpuwidget' in __import__('sys').modules")
     kernel.run("secret_plan = 1")
     kernel.run("import gpuwidget as gw; gw.watch(); secret_plan")
-    page.until(lambda: page.entry("cell 2")["end"] and page.status["state"] == "live")
+    page.until(lambda: page.entry("cell 5")["end"] and page.status["state"] == "live")
     page.until(lambda: page.status["state"] == "finished")
     wait_for(lambda: not server.api("kernels"))
     active = server.api("status")["last_activity"]

@@ -7,6 +7,7 @@ random state.
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,7 @@ from gpuwidget.instrument.adapters import (
 )
 from gpuwidget.instrument.adapters.patching import Patches
 from gpuwidget.instrument.startup.gpuwidget_import_watcher import ImportWatcher
+from gpuwidget.threads import start_thread
 
 ADAPTERS: dict[str, tuple[str, Callable[[Any, Patches], None]]] = {
     "torch.utils.data.dataloader": ("torch's data loaders", torch_data.attach),
@@ -48,9 +50,10 @@ def update() -> None:
         if any(recipient.instrument for recipient in list(recipients.current.values())):
             _watcher.start()
             for name in ADAPTERS:
-                module = sys.modules.get(name)
-                if module and not getattr(getattr(module, "__spec__", None), "_initializing", False):
+                if not _is_being_imported(name):
                     _attach(name)
+            if unfinished := list(filter(_is_being_imported, ADAPTERS)):
+                start_thread(_update_after_import, unfinished)
             return
         _watcher.stop()
         for name, patches in list(_attached.items()):
@@ -58,6 +61,17 @@ def update() -> None:
             # Another thread could pull a hook out from under a running step, so it only switches them off.
             if threading.current_thread() is threading.main_thread():
                 _attached.pop(name).undo()
+
+
+def _is_being_imported(name: str) -> bool:
+    return bool(getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False))
+
+
+def _update_after_import(names: list[str]) -> None:
+    """The watcher misses an import that another thread had begun before it started."""
+    while any(map(_is_being_imported, names)):
+        time.sleep(0.05)
+    update()
 
 
 def _attach(name: str) -> None:

@@ -1,9 +1,10 @@
-"""Calls back when the program imports one of some modules, without importing any of them itself.
+"""Calls back when the program imports one of some modules, and imports gpuwidget where it is not installed.
 
 The start-up hook loads this file before gpuwidget, as a top-level module, so it imports nothing of ours. It avoids
 `typing` too, which would add milliseconds to the start of every Python.
 """
 
+import os
 import sys
 
 TYPE_CHECKING = False
@@ -12,6 +13,31 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
+
+
+def import_gpuwidget() -> None:
+    """An environment that lacks gpuwidget borrows the copy that this file is in, and nothing else beside it."""
+    import importlib.util
+
+    if "gpuwidget" in sys.modules:
+        return
+    spec = importlib.util.find_spec("gpuwidget")
+    if spec and spec.origin:  # A folder of that name beside the script is found too, but has no origin.
+        importlib.import_module("gpuwidget")
+        return
+    package = os.path.abspath(os.path.join(__file__, "..", "..", "..", "__init__.py"))  # noqa: PTH100, PTH118
+    spec = importlib.util.spec_from_file_location("gpuwidget", package)
+    assert spec
+    assert spec.loader
+    module = sys.modules["gpuwidget"] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules["gpuwidget"]
+        raise
+    if not importlib.util.find_spec("wrapt"):
+        # A script that uses gpuwidget only where it can be imported now finds it, and must still run.
+        vars(module)["track"] = lambda iterable, *arguments, **keywords: iterable
 
 
 class ImportWatcher:

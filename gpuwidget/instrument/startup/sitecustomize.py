@@ -5,45 +5,22 @@ loads nothing until a library of interest is imported, and runs the `sitecustomi
 """
 
 # mypy: ignore-errors
-# ruff: noqa: ANN001, ANN202, PTH100, PTH118, PTH120
+# ruff: noqa: ANN001, ANN202, PTH100, PTH120
 
 import os
 import sys
 
 _LIBRARIES = ("torch", "jax", "tensorflow", "cupy", "tqdm")
 _HERE = os.path.dirname(os.path.abspath(__file__))
-_PACKAGE = os.path.dirname(os.path.dirname(_HERE))
 
 
 def _join(library):
     _watcher.stop()
     try:
-        _import_gpuwidget()
+        import_gpuwidget()
     except Exception as error:
         if sys.stderr:
             sys.stderr.write("gpuwidget: This program's work cannot be followed: " + repr(error) + "\n")
-
-
-def _import_gpuwidget():
-    """Importing it joins the recording. An environment that lacks it borrows the recorder's, and nothing else."""
-    import importlib.util
-
-    if "gpuwidget" in sys.modules:
-        return
-    spec = importlib.util.find_spec("gpuwidget")
-    if spec and spec.origin:  # A folder of that name beside the script is found too, but has no origin.
-        importlib.import_module("gpuwidget")
-        return
-    spec = importlib.util.spec_from_file_location("gpuwidget", os.path.join(_PACKAGE, "__init__.py"))
-    module = sys.modules["gpuwidget"] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except BaseException:
-        del sys.modules["gpuwidget"]
-        raise
-    if not importlib.util.find_spec("wrapt"):
-        # A script that uses gpuwidget only where it can be imported now finds it, and must still run.
-        module.track = lambda iterable, *arguments, **keywords: iterable
 
 
 def _run_hidden_sitecustomize():
@@ -61,7 +38,7 @@ def _run_hidden_sitecustomize():
 
 
 if sys.version_info >= (3, 10) and os.environ.get("GPUWIDGET_CHANNELS"):
-    from gpuwidget_import_watcher import ImportWatcher
+    from gpuwidget_import_watcher import ImportWatcher, import_gpuwidget
 
     del sys.modules["gpuwidget_import_watcher"]
     _watcher = ImportWatcher(_LIBRARIES, _join, before=True)

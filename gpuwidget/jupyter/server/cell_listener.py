@@ -1,4 +1,4 @@
-"""Learns a kernel's cells from the messages that it sends to its pages, so that no code need run in the kernel."""
+"""Learns a kernel's cells from the messages that it sends to its pages, for as long as it does not report them."""
 
 import json
 import time
@@ -7,6 +7,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from gpuwidget.instrument.cells import describe_cell
+
+_UNWINDING_SECONDS = 3.0
+"""A cell that goes on for longer than this after a traceback has only printed it."""
 
 
 class RunningCell(NamedTuple):
@@ -34,6 +37,7 @@ class CellListener:
         """`on_finish` also gets the type of the cell's exception, if it had one."""
         self.running: RunningCell | None = None
         self._error: str | None = None
+        self._error_at = 0.0
         self._on_begin, self._on_finish, self._on_shutdown = on_begin, on_finish, on_shutdown
         self._session = manager.session.clone()  # a session refuses a message that it has seen before
         self._stream = manager.connect_iopub()
@@ -51,7 +55,10 @@ class CellListener:
         with suppress(ValueError, KeyError, TypeError, IndexError):
             parts = self._session.feed_identities(frames)[1]
             # Most messages are output, which may be large, and is not worth checking or decoding.
-            if json.loads(parts[1])["msg_type"] in ("execute_input", "error", "status"):
+            kind = json.loads(parts[1])["msg_type"]
+            if kind in ("execute_input", "error", "status") or (
+                self._error and kind in ("stream", "execute_result")
+            ):
                 self._take(self._session.deserialize(parts))
 
     def _take(self, message: dict[str, Any]) -> None:
@@ -69,11 +76,13 @@ class CellListener:
             self._on_begin(self.running)
         elif self.running and request.get("msg_id") == self.running.id:
             if kind == "error":
-                self._error = content["ename"]
+                self._error, self._error_at = content["ename"], time.monotonic()
+            elif kind != "status":  # The cell went on, so it had only printed that traceback.
+                self._error = None
             elif content["execution_state"] == "idle":
                 self._finish()
 
     def _finish(self) -> None:
         cell, error, self.running, self._error = self.running, self._error, None, None
         if cell:
-            self._on_finish(cell, error)
+            self._on_finish(cell, error if time.monotonic() - self._error_at < _UNWINDING_SECONDS else None)

@@ -25,6 +25,10 @@ class GPUWidget(ExtensionApp):
     text = traitlets.Bool(
         True, help="Store a line of each cell, and the user's name. False does what watch(text=False) does."
     ).tag(config=True)
+    attach = traitlets.Bool(
+        True,
+        help="Have a kernel report its speed and slow lines to the GPU tab. False runs no code in any kernel.",
+    ).tag(config=True)
 
     _kernels: KernelTracker | None = None
 
@@ -35,7 +39,11 @@ class GPUWidget(ExtensionApp):
         assert self.serverapp
         self._worker = WorkerLink()
         self._kernels = KernelTracker(
-            self.serverapp, self._worker, text=self.text, start_all=self.start_with_every_kernel
+            self.serverapp,
+            self._worker,
+            text=self.text,
+            attach=self.attach,
+            start_all=self.start_with_every_kernel,
         )
         parts = {"kernels": self._kernels, "worker": self._worker}
         self.handlers.extend((route, handler, parts) for route, handler in ROUTES)

@@ -54,8 +54,12 @@ class _ApiHandler(_Handler, APIHandler):
 
 
 def _describe(panels: KernelPanels, entry: PanelEntry) -> dict[str, Any]:
-    facts = {name: getattr(entry, name) for name in ("id", "mode", "title", "dock")}
-    return facts | {"sampling": panels.is_sampling(entry), "byServer": entry.by_server}
+    facts = {name: getattr(entry, name) for name in ("id", "mode", "title", "dock", "ended", "died")}
+    return facts | {
+        "sampling": panels.is_sampling(entry),
+        "byServer": entry.by_server,
+        "unused": panels.is_unused(entry),
+    }
 
 
 class PanelsHandler(_ApiHandler):

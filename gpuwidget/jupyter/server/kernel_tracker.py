@@ -16,13 +16,9 @@ MOST_ENDED_KERNELS = 50
 class KernelTracker:
     """Keeps a `KernelPanels` for each running kernel, and for ended ones whose panels are still shown."""
 
-    def __init__(self, server: Any, worker: WorkerLink, *, text: bool, start_all: bool) -> None:
-        self._manager, self._worker, self._text, self._start_all = (
-            server.kernel_manager,
-            worker,
-            text,
-            start_all,
-        )
+    def __init__(self, server: Any, worker: WorkerLink, *, text: bool, attach: bool, start_all: bool) -> None:
+        self._manager, self._worker = server.kernel_manager, worker
+        self._text, self._attach, self._start_all = text, attach, start_all
         self._log: logging.Logger = server.log
         self._running: dict[str, KernelPanels] = {}
         self._ended: dict[str, KernelPanels] = {}
@@ -37,11 +33,13 @@ class KernelTracker:
         kernel = self._manager.get_kernel(kernel_id)
         if not getattr(kernel, "iopub_port", 0):
             return None
-        panels = self._running[kernel_id] = KernelPanels(kernel, text=self._text, on_notice=self._pass_on)
+        panels = self._running[kernel_id] = KernelPanels(
+            kernel, text=self._text, attach=self._attach, on_notice=self._pass_on
+        )
         await panels.open()
         return panels
 
-    def _pass_on(self, entry: PanelEntry, notice: str) -> None:
+    def _pass_on(self, entry: PanelEntry, notice: str | None) -> None:
         self._worker.notify(entry.id, notice)
 
     async def _hear(self, logger: Any, schema_id: str, data: dict[str, Any]) -> None:
@@ -52,7 +50,7 @@ class KernelTracker:
             await self._end(kernel_id)
             return
         if action == "restart" and kernel_id in self._running:
-            self._running[kernel_id].follow_restart()
+            await self._running[kernel_id].follow_restart()
         # The event comes a moment before the server lists the kernel.
         for _ in range(200):
             if kernel_id in self._manager:

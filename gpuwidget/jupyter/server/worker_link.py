@@ -68,7 +68,7 @@ class WorkerLink:
         self._numbers = itertools.count(1)
         self._pages: dict[int, Page] = {}
         self._streams: dict[str, _StreamUse] = {}
-        self._notices: dict[str, str] = {}
+        self._notices: dict[str, str | None] = {}
 
     def wake(self) -> "asyncio.Queue[bytes]":
         """Start the worker if it is not running, and return its queue. Call it early, since starting takes a second."""
@@ -107,8 +107,8 @@ class WorkerLink:
         if number in self._pages:
             self._order(do="request", page=number, request=request)
 
-    def notify(self, key: str, notice: str) -> None:
-        """Have the stream named `key` show a notice, now or whenever it starts."""
+    def notify(self, key: str, notice: str | None) -> None:
+        """Have the stream named `key` show a notice, now or whenever it starts. None takes it back."""
         self._notices[key] = notice
         if key in self._streams:
             self._order(do="notify", key=key, notice=notice)

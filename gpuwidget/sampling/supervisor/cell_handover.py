@@ -1,5 +1,7 @@
 """Hands the reporting of cells over from the Jupyter server, which only sees their messages, to the kernel itself."""
 
+import math
+
 from gpuwidget.journal.protocol import Event
 
 
@@ -7,27 +9,29 @@ class CellHandover:
     """Filters the events of cells while both the server and the kernel may report them."""
 
     def __init__(self) -> None:
-        self._running: object = None
-        """The id of the cell that the server has begun."""
-        self._kernels_id: object = None
-        self._kernel_reports = False
+        self._observed: dict[object, object] = {}
+        """The name of each cell that the server has begun and may finish, by the server's id."""
+        self._servers_ids: dict[object, object] = {}
+        """For a cell that both have begun, the server's id by the kernel's."""
+        self._kernels_first = math.inf
+        """The execution count from which the kernel reports the cells."""
 
     def filter(self, event: Event) -> Event | None:
-        """The `begin` or `finish` event to write, so that the cell which calls `watch` appears once."""
+        """The `begin` or `finish` event to write, so that each cell appears once, whoever tells of it first."""
         given = event.fields
-        if given.pop("observed", False):
-            if event.name == "begin" and not self._kernel_reports:
-                self._running = given["id"]
-                return event
-            if given["id"] == self._running and self._kernels_id is None:
-                self._running = None
-                return event
-            return None
-        if event.name == "begin" and given.get("kind") == "cell" and not self._kernel_reports:
-            self._kernel_reports = True
-            if self._running is not None:
-                self._kernels_id = given["id"]
+        observed, id_, count = given.pop("observed", False), given["id"], given.get("execution_count") or 0
+        if event.name == "finish":
+            if observed:
+                return None if self._observed.pop(id_, None) is None else event
+            given["id"] = self._servers_ids.pop(id_, id_)
+        elif observed:
+            if count >= self._kernels_first:
                 return None
-        if event.name == "finish" and given["id"] == self._kernels_id:
-            given["id"] = self._running
+            self._observed[id_] = given["name"]
+        elif given.get("kind") == "cell":
+            self._kernels_first = min(self._kernels_first, count)
+            if same := [other for other, name in self._observed.items() if name == given["name"]]:
+                self._servers_ids[id_] = same[0]
+                del self._observed[same[0]]
+                return None
         return event

@@ -9,10 +9,9 @@ _TURN_ON = (
     "It is off by default because it locks out profilers such as Nsight and can slow the job."
 )
 _ASK_THE_SITE = (
-    "Ask your site to install DCGM (dcgmi is not on PATH) and to run nv-hostengine as root on the GPU nodes; "
-    "then pass dcgm=True."
+    "Ask your site to install DCGM (dcgmi is not on PATH) and to run nv-hostengine as root on the GPU nodes"
 )
-NOT_INSTALLED = Reason("dcgm_fails", "DCGM cannot be run.", _ASK_THE_SITE)
+NOT_INSTALLED = Reason("dcgm_fails", "DCGM cannot be run.", f"{_ASK_THE_SITE}.")
 ONLY_CHOSEN = Reason("not_chosen", "DCGM is run only for the devices that you chose.")
 HANGS = Reason(
     "dcgm_fails", "dcgmi has stopped answering.", "Ask an administrator to check nv-hostengine if this lasts."
@@ -56,7 +55,7 @@ def is_installed() -> bool:
 
 def how_to_turn_on() -> str:
     """The remedy for a metric that only DCGM gives."""
-    return _TURN_ON if is_installed() else _ASK_THE_SITE
+    return _TURN_ON if is_installed() else f"{_ASK_THE_SITE}; then pass dcgm=True."
 
 
 def explain_exit(status: int, output: list[str]) -> Reason:

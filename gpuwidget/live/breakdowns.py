@@ -1,0 +1,98 @@
+"""Where the time of each cell went, as `Recording.breakdown` gives it."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from gpuwidget.analysis.figures import Figures
+from gpuwidget.analysis.figures.tables import breakdown
+from gpuwidget.errors import Error
+from gpuwidget.live.entries import Entry
+from gpuwidget.live.journal_run import JournalRun
+from gpuwidget.live.run import SavedRun
+from gpuwidget.recording import schema
+from gpuwidget.recording.excerpt import excerpt_between
+from gpuwidget.recording.model import Recording
+from gpuwidget.threads import start_thread
+
+SHORTEST_SECONDS = 2.0
+"""A shorter stretch has too few samples to split."""
+_CELLS_AT_ONCE = 5
+_GROWTH = 1.2
+"""A running cell is split anew whenever it has grown by this factor, which bounds the cost of all its splits."""
+_SAVED_ROWS = 2_000_000
+"""Each cell of a saved run costs a pass over its samples, and opening it may take this many rows in all."""
+
+Parts = list[dict[str, Any]]
+
+
+def describe_breakdown(figures: Figures) -> Parts | None:
+    """The rows of `breakdown`, or None if nothing is known of what Python did."""
+    if figures.recording.stacks.empty and figures.recording.work.empty:
+        return None
+    return schema.records(breakdown(figures.timeline).reset_index())
+
+
+def _of_cell(recording: Recording, cell: Entry) -> Parts | None:
+    return describe_breakdown(
+        Figures(excerpt_between(recording, cell.start, cell.end_by(recording.duration)))
+    )
+
+
+def split_saved_cells(run: SavedRun) -> None:
+    """Give a saved run's cells their breakdowns. In a very large run, only the longest cells get one."""
+    cells = sorted(run.entries.cells(), key=lambda cell: -cell.seconds)
+    most = min(50, max(3, _SAVED_ROWS // (len(run.recording.samples) + 1)))
+    for cell in cells[:most] if len(run.recording.stacks) or len(run.recording.work) else ():
+        if cell.seconds >= SHORTEST_SECONDS:
+            cell.breakdown = _of_cell(run.recording, cell)
+
+
+class CellBreakdowns:
+    """Keeps the breakdowns of a growing run's cells up to date, a few at a time."""
+
+    def __init__(self, run: JournalRun, read_whole: Callable[[], Recording]) -> None:
+        """`read_whole` reads the journal from its start, for cells that began before what the run holds in memory."""
+        self._run, self._read_whole = run, read_whole
+        self._reading: list[Entry] = []
+        self._read: list[tuple[Entry, Parts | None]] = []
+
+    def update(self) -> bool:
+        """Returns whether any cell's breakdown has changed."""
+        run, found = self._run, [self._read.pop() for _ in range(len(self._read))]
+        due = [(cell, stage) for cell in run.entries.cells() if (stage := self._stage(cell)) != cell.split_at]
+        held = [(cell, stage) for cell, stage in due if cell.start >= run.held_since]
+        for cell, stage in held[-_CELLS_AT_ONCE:]:
+            cell.split_at = stage
+            found.append((cell, _of_cell(run.recent(cell.start), cell) if run.has_reports else None))
+        older = [(cell, stage) for cell, stage in due if cell.start < run.held_since]
+        found += [(cell, None) for cell, stage in older if stage < math.inf]
+        if not self._reading and run.has_reports:
+            self._reading = [cell for cell, stage in older if stage == math.inf]
+            if self._reading:
+                start_thread(self._read_older)
+        changed = [(cell, parts) for cell, parts in found if parts != cell.breakdown]
+        for cell, parts in changed:
+            cell.breakdown = parts
+            run.entries.note_change(cell)
+        return bool(changed)
+
+    def _stage(self, cell: Entry) -> float:
+        """It changes when the cell should be split again. It is 0 while too short, and infinite when all is in."""
+        run, end = self._run, cell.end_by(self._run.now)
+        if end - cell.start < SHORTEST_SECONDS:
+            return 0
+        if run.over or run.now - end > run.interval + 1:
+            return math.inf
+        return 1 + math.floor(math.log(end - cell.start, _GROWTH))
+
+    def _read_older(self) -> None:
+        """A long journal takes seconds to read, so this runs in a thread."""
+        for cell in self._reading:
+            cell.split_at = math.inf
+        with suppress(Error, OSError):  # These cells then have no bar.
+            whole = self._read_whole()
+            for cell in reversed(self._reading):
+                self._read.append((cell, _of_cell(whole, cell)))
+        self._reading = []
