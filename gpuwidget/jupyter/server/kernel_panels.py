@@ -3,7 +3,7 @@
 import asyncio
 import shutil
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -47,8 +47,9 @@ class KernelPanels:
         """The ids of the server's panels in which no cell has run yet."""
         self._to_continue: PanelEntry | None = None
         """The panel of the kernel's own GPUs that a restart has ended, until the next one has started."""
-        self._tasks: set[asyncio.Task[None]] = set()
-        """Work that concerns the kernel's present process, and is cancelled when that ends."""
+        self._following: asyncio.Task[None] | None = None
+        self._attaching: asyncio.Task[None] | None = None
+        """Both concern the kernel's present process, and are cancelled when that ends."""
         self._lock = asyncio.Lock()
         self._loop = asyncio.get_running_loop()
         self._shutting_down: asyncio.Task[None] | None = None
@@ -73,35 +74,32 @@ class KernelPanels:
             self._manager, on_begin=self._begin, on_finish=self._finish, on_shutdown=self._hear_shutdown
         )
 
-    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
-
     def _cancel_background(self) -> None:
-        for task in self._tasks:
+        for task in filter(None, (self._following, self._attaching)):
             task.cancel()
 
-    async def follow_restart(self) -> None:
+    def follow_restart(self) -> None:
         """The kernel was restarted on purpose. If its GPUs were being watched, a new panel goes on with that."""
         self._cancel_background()
         self._listen_again()
-        await self._in_thread(self._note_kernels_end, time.time(), False)
-        self._in_background(self._continue())
+        self._following = asyncio.create_task(self._follow(time.time(), None))
 
     def _hear_death(self) -> None:
         """Jupyter calls this just before it starts the kernel again."""
-        dead, died_at = launched_pid(self._manager), time.time()
-
-        async def follow() -> None:
-            await self._in_thread(self._note_kernels_end, died_at, True)
-            while launched_pid(self._manager) in (dead, None) and time.time() < died_at + START_TIMEOUT:
-                await asyncio.sleep(0.05)
-            self._listen_again()
-            await self._continue()
-
         self._cancel_background()
         self._cell_listener.forget_cell()
-        self._in_background(follow())
+        self._following = asyncio.create_task(self._follow(time.time(), launched_pid(self._manager)))
+
+    async def _follow(self, moment: float, dead_pid: int | None) -> None:
+        """The shields let a piece of work that holds the lock finish when another restart cancels this."""
+        await asyncio.shield(self._in_thread(self._note_kernels_end, moment, dead_pid is not None))
+        if dead_pid:
+            while launched_pid(self._manager) in (dead_pid, None) and time.time() < moment + START_TIMEOUT:
+                await asyncio.sleep(0.05)
+            self._listen_again()
+        if self._to_continue:
+            with suppress(Error):  # The sidebar then offers its button, which says what is wrong.
+                await asyncio.shield(self.start())
 
     def _listen_again(self) -> None:
         """The restarted kernel may have other ports."""
@@ -132,11 +130,6 @@ class KernelPanels:
         if self._registry and self._registry.add(entry):
             self._refresh()
 
-    async def _continue(self) -> None:
-        if self._to_continue:
-            with suppress(Error):  # The sidebar then offers its button, which says what is wrong.
-                await asyncio.shield(self.start())
-
     def is_sampling(self, entry: PanelEntry) -> bool:
         """Whether the panel's supervisor is still running, and is not about to end."""
         session = self._sessions.get(entry.id)
@@ -148,6 +141,8 @@ class KernelPanels:
 
     async def refresh(self, *, for_sidebar: bool = False) -> None:
         """Read `entries` from the registry. `for_sidebar` also tells the kernel that a sidebar is open."""
+        if for_sidebar and self._following:  # A page asks once after a restart, and must find the new panel.
+            await asyncio.wait([self._following])
         await self._in_thread(self._refresh, for_sidebar)
 
     def _refresh(self, for_sidebar: bool = False) -> None:
@@ -212,7 +207,7 @@ class KernelPanels:
         if self._attach:
             wishes = {"text": entry.text, "stacks": entry.stacks, "instrument": entry.instrument}
             say = partial(self._on_notice, entry)
-            self._in_background(attaching.attach(self._manager, session.name, wishes, say))
+            self._attaching = asyncio.create_task(attaching.attach(self._manager, session.name, wishes, say))
         else:
             reason = "this server runs no code in kernels (GPUWidget.attach). Run gw.watch() in a cell"
             self._on_notice(entry, attaching.missing(reason))

@@ -50,7 +50,7 @@ class KernelTracker:
             await self._end(kernel_id)
             return
         if action == "restart" and kernel_id in self._running:
-            await self._running[kernel_id].follow_restart()
+            self._running[kernel_id].follow_restart()
         # The event comes a moment before the server lists the kernel.
         for _ in range(200):
             if kernel_id in self._manager:

@@ -13,6 +13,11 @@ export interface PanelFacts {
   sampling: boolean;
   /** The server started it, and no `watch()` has taken it over. */
   byServer: boolean;
+  /** The server started it, and no cell has run since. */
+  unused: boolean;
+  /** When its kernel ended or its sampling was stopped, in seconds since the epoch. */
+  ended: number | null;
+  died: boolean;
 }
 
 export interface ListedRecording {

@@ -10,11 +10,12 @@ import type { PanelFacts, Server } from "./server";
 import { fileTransport } from "./socket";
 import { RECORDINGS, type Tab, TabBar, TabBody } from "./tabs";
 
-function panelTab(owner: NotebookPanels, { id, mode, title, sampling }: PanelFacts): Tab {
-  const name = title ?? owner.name;
+function panelTab(owner: NotebookPanels, { id, mode, title, sampling, ended, died }: PanelFacts): Tab {
+  const when = ended ? ` ${new Date(1000 * ended).toLocaleTimeString(undefined, { hourCycle: "h23" })}` : "";
+  const name = `${title ?? owner.name}${mode === "local" && !sampling ? ` (${died ? "died" : "ended"}${when})` : ""}`;
   return {
     id,
-    title: mode === "local" && !sampling ? `${name} (ended)` : name,
+    title: name,
     transport: () => owner.transport(id),
     action: sampling
       ? { text: "■", label: "Stop sampling", run: () => owner.stop(id) }
@@ -40,6 +41,7 @@ export class Sidebar extends Widget {
   add(owner: NotebookPanels): void {
     this.notebooks.set(owner, {});
     owner.changed.connect(() => this.update(), this);
+    owner.succeeded.connect((_, panel) => this.select(panel, owner), this);
     owner.notebook.disposed.connect(() => {
       this.notebooks.delete(owner);
       this.follow(this.front === owner ? undefined : this.front);
@@ -72,8 +74,7 @@ export class Sidebar extends Widget {
   }
 
   private tabsOf(owner: NotebookPanels | undefined): Tab[] {
-    const shown = owner?.panels?.filter(({ dock, mode }) => dock || mode === "local") ?? [];
-    return shown.map((facts) => panelTab(owner as NotebookPanels, facts));
+    return owner?.inSidebar.map((facts) => panelTab(owner, facts)) ?? [];
   }
 
   private fileTab(path: string): Tab {
@@ -96,7 +97,7 @@ export class Sidebar extends Widget {
     const { selected } = (front && this.notebooks.get(front)) || this.noNotebook;
     const active = [...own, ...files, { id: RECORDINGS }].some(({ id }) => id === selected)
       ? selected
-      : own.at(-1)?.id;
+      : front?.leading?.id;
     // Two views of one notebook have the same panels.
     const all = new Map(
       [...[...this.notebooks.keys()].flatMap((owner) => this.tabsOf(owner)), ...files].map((tab) => [

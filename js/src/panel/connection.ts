@@ -27,7 +27,7 @@ export class Connection {
   private touchedAt = performance.now();
 
   constructor(
-    private transport: Transport,
+    readonly transport: Transport,
     /** What is not `urgent` only moves a cell's time or the speed on, and can wait for the next sample. */
     private onChange: (urgent: boolean) => void,
   ) {}

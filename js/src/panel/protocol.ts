@@ -71,6 +71,14 @@ export interface Overall {
   energy: number | null;
 }
 
+/** A row of `Recording.breakdown`. */
+export interface Part {
+  part: string;
+  seconds: number;
+  share: number;
+  where: string | null;
+}
+
 /** A cell, or all the spans of one name. */
 export interface Entry {
   key: string;
@@ -78,14 +86,19 @@ export interface Entry {
   name: string;
   count: number | null;
   text: string | null;
-  /** The type of the exception that ended it. */
+  /** The type of the exception that ended it, or what became of its kernel. */
   error: string | null;
+  /** It began before the sampling did, or outlasted it, so its figures are of a part. */
+  cutOff: boolean;
   start: number;
   end: number | null;
   seconds: number;
   /** They replace the bands that start with or after the first of them. */
   bands: [number, number | null][];
+  /** The numbers of the devices that its figures are of. */
+  devices: number[];
   figures: Overall;
+  breakdown: Part[] | null;
   speed: { rate: number; unit: string; joules: number | null } | null;
 }
 
@@ -93,14 +106,21 @@ export interface Finding {
   headline: string;
   evidence: string;
   advice: string;
+  /** The slow line, such as "[4]:6" or "train.py:21", and its masked text. */
+  where: string | null;
+  text: string | null;
+  /** How many times as fast the run would go without it. */
+  gain: number | null;
 }
 
 export interface Diagnosis {
   /** The time that it covers, such as "Cell [5], last 30 s". */
   subject: string;
   findings: Finding[];
-  /** By device id. */
-  flagged: Record<string, "straggler" | "idle">;
+  /** By device id. An "awaited" device has the rank that the others wait for. */
+  flagged: Record<string, "straggler" | "awaited" | "idle" | "throttled">;
+  /** Where the time goes. It may cover another time than the findings do. */
+  time: { subject: string; parts: Part[] } | null;
   forecast: string | null;
 }
 
@@ -127,9 +147,13 @@ export interface Status {
   notices: string[];
   /** What is known of the last moments of a kernel or job that died. The first line is the headline. */
   ending: string[] | null;
+  /** With an `ending`, the time of the last sample from before it. */
+  lastAlive: number | null;
   diagnosis: Diagnosis | null;
   /** The unit of the speed rows, such as "samples". */
   speedUnit: string | null;
+  /** Seconds for which the last speed row is the present speed. */
+  speedLasts: number;
 }
 
 /**
@@ -197,10 +221,19 @@ export interface Listener {
   connection(state: "open" | "lost" | "gone", reason?: string): void;
 }
 
+/** A line of a cell, as the kernel knew it. Both numbers start at 1. */
+export interface CellLine {
+  count: number;
+  line: number;
+  text: string;
+}
+
 export interface Transport {
   /** The first update is a snapshot. Returns the function that ends the subscription. */
   subscribe(listener: Listener): () => void;
   send(request: Request): void;
   /** Requests wait until the running cell ends, as they must where they go through the kernel. */
   readonly waitsForCell: boolean;
+  /** Where the page has the stream's notebook: selects that line, and says whether it was found. */
+  goToLine?(line: CellLine): boolean;
 }

@@ -8,8 +8,6 @@ import { type Subject, useFigures, useSeries } from "./questions";
 import type { Series } from "./series";
 
 const PENDING = "…";
-/** Seconds by which the speed may trail the samples, since it waits for every process's count. */
-const SPEED_DELAY = 5;
 
 export function waitingNote({ connection }: Context): string {
   return connection.waitingForCell ? "The figures will come when the cell ends." : "Computing the figures…";
@@ -32,7 +30,7 @@ export class Readings {
     if (this.ofRange) {
       return this.answer?.result?.devices[device.number]?.[name]?.[name === "mem_used" ? 1 : 0] ?? Number.NaN;
     }
-    const time = Math.min(choices.pausedAt ?? store.newest, store.newest);
+    const time = Math.min(choices.pausedAt ?? store.status.lastAlive ?? store.newest, store.newest);
     return store.seriesOf(device).latest(store.column(name), time, store.status.staleAfter);
   }
 
@@ -50,8 +48,8 @@ export class Readings {
     if (this.ofRange) return this.answer?.result?.speed?.rate ?? Number.NaN;
     return store.speed.latest(
       0,
-      choices.pausedAt ?? store.now,
-      Math.max(store.status.staleAfter, SPEED_DELAY),
+      choices.pausedAt ?? store.status.lastAlive ?? store.now,
+      Math.max(store.status.staleAfter, store.status.speedLasts),
     );
   }
 

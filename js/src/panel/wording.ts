@@ -13,7 +13,7 @@ export const TROUBLE_WORDS: Record<Trouble, string> = {
   gone: "gone",
   no_sampler: "no sampler",
 };
-const FLAG_WORDS = { straggler: "lags", idle: "idle" };
+const FLAG_WORDS = { straggler: "lags", awaited: "others wait", idle: "idle", throttled: "throttled" };
 
 /** The word for what is wrong with a device, if anything is. */
 export function tag(store: Store, device: Device): string {
@@ -82,6 +82,17 @@ export function entryName(entry: Entry): string {
 export function entryLabel(entry: Entry): string {
   return `${entry.end === null ? "▶ " : entry.error ? "✕ " : ""}${entryName(entry)}`;
 }
+
+/** The devices that an entry's figures are of. */
+export function devicesOf(store: Store, entry: Entry): Device[] {
+  return store.devices.filter(({ number }) => entry.devices.includes(number));
+}
+
+export function entryLength(store: Store, entry: Entry): string {
+  return `${entry.cutOff ? "≥ " : ""}${store.format(entry.seconds, "s")}`;
+}
+
+export const CUT_OFF_NOTE = "Only a part of this cell was sampled, and its figures are of that part.";
 
 export function metricLabel(store: Store, device: Device, name: string): string {
   return store.metric(name === store.busy(device) ? "gpu_util" : name).label;

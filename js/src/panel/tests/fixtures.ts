@@ -59,6 +59,8 @@ export function status(changes: Partial<Status> = {}): Status {
     ending: null,
     diagnosis: null,
     speedUnit: null,
+    speedLasts: 5,
+    lastAlive: null,
     ...changes,
   };
 }
@@ -109,6 +111,9 @@ export function cell(count: number, start: number, end: number | null, changes: 
     count,
     text: "train()",
     error: null,
+    cutOff: false,
+    devices: [0],
+    breakdown: null,
     start,
     end,
     seconds: (end ?? start + 1) - start,

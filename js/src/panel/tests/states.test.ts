@@ -146,3 +146,47 @@ test("a Save says when it must wait for the cell, and when its answer is lost", 
   await pass();
   expect(panel.text(".gw-outcome .gw-alarm")).toContain("connection was lost");
 });
+
+test("a finding shows its line and its gain, the bar its parts, and a row its mark", async () => {
+  const parts = [
+    { part: "data", seconds: 6, share: 0.6, where: "[4]:6" },
+    { part: "compute", seconds: 3.9, share: 0.39, where: null },
+    { part: "io", seconds: 0.1, share: 0.01, where: null },
+  ];
+  const words = { headline: "Rank 1 waits", evidence: "So.", advice: "Mend it." };
+  const diagnosis = {
+    subject: "Cell [4], last 60 s",
+    findings: [{ ...words, where: "[4]:6", text: "decode(<b>)", gain: 2.54 }],
+    flagged: { "device-1": "awaited", "device-2": "throttled" } as const,
+    time: { subject: "Cell [4], last 60 s", parts },
+    forecast: null,
+  };
+  const entries = [
+    cell(3, 0, 6, { cutOff: true, breakdown: parts }),
+    cell(4, 7, null, { devices: [0, 1, 2, 3] }),
+  ];
+  const panel = await mounted({ ...running(gpus(4)), entries, status: status({ diagnosis }) });
+  expect(panel.text(".gw-line")).toBe("decode(<b>)");
+  expect(panel.text(".gw-gain")).toBe("Without that, about 2.5 times as fast.");
+  expect(panel.texts(".gw-time-labels span")).toEqual(["compute 39 %", "data 60 %"]);
+  expect(panel.texts(".gw-word")).toEqual(["others wait", "throttled"]);
+  expect(panel.texts(".gw-cells tbody tr")[1]).toContain("on GPU 0≥ 6");
+  await panel.click("[3]");
+  expect(panel.text(".gw-selected")).toContain("compute 39 %data 60 %");
+});
+
+test("after a death the gauges show the last sample from before it", async () => {
+  const panel = await mounted(running());
+  const dead = status({ state: "failed", ending: ["The kernel died."], lastAlive: 20 });
+  await panel.tell({ now: 21, rows: { raw: [row(0, 21, 1, { sm_active: 0, mem_used: 0 })] }, status: dead });
+  expect(panel.gauges()).toEqual(["56 %", "6.0 GiB", "204 W", "58 °C"]);
+});
+
+test("why a slice has no activity is not said again under a notice of it", async () => {
+  const devices = [gpu(0), slice(1, { noActivity: "DCGM cannot be run." })];
+  const snapshot = { now: 20, devices, rows: { raw: steady(devices, 20, { mem_used: GIB }) } };
+  const panel = await mounted(snapshot);
+  expect(panel.texts(".gw-banner")).toEqual(["DCGM cannot be run."]);
+  await panel.tell({ now: 20, status: status({ notices: ["DCGM cannot be run."] }) });
+  expect(panel.texts(".gw-banner")).toEqual(["DCGM cannot be run."]);
+});

@@ -2,29 +2,11 @@
 
 import { usePanel } from "../context";
 import { unbroken } from "../format";
-import type { Device, Diagnosis } from "../protocol";
+import type { Device } from "../protocol";
 import { deviceLabel, devicesLabel } from "../wording";
+import { Findings } from "./findings";
 
 const MOST_NOTICES = 3;
-
-function Findings({ diagnosis: { subject, findings } }: { diagnosis: Diagnosis }) {
-  return (
-    <details class="gw-banner gw-warning gw-diagnosis">
-      <summary>
-        <span class="gw-muted">{subject}</span>
-        <span class="gw-link">{findings.length > 1 ? `Why? (+${findings.length - 1})` : "Why?"}</span>
-        <b class="gw-headline">{unbroken(findings[0]?.headline ?? "")}</b>
-      </summary>
-      {findings.map(({ headline, evidence, advice }, place) => (
-        <div key={place} class="gw-finding">
-          {place > 0 && <b>{unbroken(headline)}</b>}
-          <p>{unbroken(evidence)}</p>
-          <p>{unbroken(advice)}</p>
-        </div>
-      ))}
-    </details>
-  );
-}
 
 function Notices({ notices }: { notices: string[] }) {
   const shown = notices.length > MOST_NOTICES + 1 ? MOST_NOTICES : notices.length;
@@ -71,15 +53,19 @@ export function Banners() {
         </p>
       )}
       <Notices notices={[...new Set([...lost, ...notices, ...neighbour])]} />
-      {diagnosis && diagnosis.findings.length > 0 && <Findings diagnosis={diagnosis} />}
+      {diagnosis && <Findings diagnosis={diagnosis} />}
     </div>
   );
 }
 
-/** Why some of these devices show no activity. Each reason is given once. */
+/** Why some of these devices show no activity. Each reason is given once, and not again after a notice of it. */
 export function NoActivity({ devices }: { devices: Device[] }) {
-  const { layout } = usePanel();
-  const reasons = new Set(devices.map((device) => device.noActivity).filter((reason) => reason !== null));
+  const { store, layout } = usePanel();
+  const reasons = new Set(
+    devices
+      .map((device) => device.noActivity)
+      .filter((reason) => reason !== null && !store.status.notices.some((notice) => notice.includes(reason))),
+  );
   return (
     <>
       {[...reasons].map((reason) => {

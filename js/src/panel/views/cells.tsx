@@ -5,27 +5,35 @@ import { usePanel } from "../context";
 import { DASH } from "../format";
 import type { Entry } from "../protocol";
 import type { Store } from "../store";
-import { devicesLabel, entryLabel } from "../wording";
+import { CUT_OFF_NOTE, devicesLabel, devicesOf, entryLabel, entryLength } from "../wording";
+import { TimeBar } from "./breakdown";
 
 interface Columns {
   activity: "sm_active" | "busy";
   energy: boolean;
   /** The units of work among the entries. */
   units: string[];
+  /** The devices that the caption names. */
+  working: number[];
+  severalNodes: boolean;
 }
 
 function entryRows(store: Store, entry: Entry, columns: Columns, pick: () => void) {
   const { figures, speed } = entry;
   const blank = Object.values(figures).every((value) => value === null);
+  const about = [entryLabel(entry), entry.cutOff && CUT_OFF_NOTE, blank && "No whole sample lies inside it."];
+  const elsewhere = !blank && String(entry.devices) !== String(columns.working);
   return (
     <tbody key={entry.key}>
-      <tr title={`${entryLabel(entry)}${blank ? "\nNo whole sample lies inside it." : ""}`} onClick={pick}>
+      <tr title={about.filter(Boolean).join("\n")} onClick={pick}>
         <th scope="row">
           <button type="button" class="gw-first" data-row={entry.key}>
             {entryLabel(entry)}
           </button>
+          {elsewhere && <small>on {devicesLabel(devicesOf(store, entry), columns.severalNodes)}</small>}
+          {entry.breakdown && <TimeBar store={store} parts={entry.breakdown} />}
         </th>
-        <td>{store.format(entry.seconds, "s")}</td>
+        <td>{entryLength(store, entry)}</td>
         <td>{store.format(figures[columns.activity], "%")}</td>
         <td>{store.format(figures.peak_memory, "B")}</td>
         {columns.energy && <td class="gw-energy">{store.format(figures.energy, "J")}</td>}
@@ -63,6 +71,8 @@ export function Cells() {
     // A slice has no energy of its own.
     energy: entries.some((entry) => entry.figures.energy !== null),
     units: [...new Set(entries.flatMap((entry) => entry.speed?.unit ?? []))],
+    working: working.map(({ number }) => number),
+    severalNodes: layout.severalNodes,
   };
 
   // Preact skips a node that it has seen, and a tick changes one or two of some hundred entries.

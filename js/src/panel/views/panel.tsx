@@ -2,6 +2,7 @@
 
 import { type Context, PanelContext } from "../context";
 import { Banners } from "./banners";
+import { Breakdown } from "./breakdown";
 import { Cells } from "./cells";
 import { Controls } from "./controls";
 import { Detail } from "./detail";
@@ -43,6 +44,9 @@ export function Panel({ context, inline }: { context: Context; inline: boolean }
         <Controls expandable={inline} />
         <Banners />
         <div ref={body} class="gw-body" tabIndex={-1}>
+          {diagnosis?.time && layout.device?.chosen !== false && (
+            <Breakdown store={store} {...diagnosis.time} />
+          )}
           {layout.overview === "nodes" && <Nodes />}
           {layout.overview === "rows" && <Rows />}
           {layout.device && <Detail device={layout.device} />}

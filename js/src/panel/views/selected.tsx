@@ -6,7 +6,8 @@ import type { Figures } from "../protocol";
 import { useFigures } from "../questions";
 import { PARTIAL_NOTE, waitingNote } from "../readings";
 import type { Store } from "../store";
-import { deviceLabel, devicesLabel, entryLabel } from "../wording";
+import { CUT_OFF_NOTE, deviceLabel, devicesLabel, devicesOf, entryLabel, entryLength } from "../wording";
+import { Breakdown } from "./breakdown";
 import { type Row, Table } from "./table";
 
 function sourcesInView(panel: Context): Source[] {
@@ -52,7 +53,7 @@ export function Selected() {
 
   const figures = answer?.result;
   const label = "label" in selection ? selection.label : entry && entryLabel(entry);
-  const working = store.units.filter((unit) => unit.working);
+  const working = entry ? devicesOf(store, entry) : store.units.filter((unit) => unit.working);
   const on =
     layout.device && store.units.length > 1 ? ` on ${devicesLabel(working, layout.severalNodes)}` : "";
   // An entry that still grows has no fixed figures, so its zoom is that of its range so far.
@@ -61,7 +62,9 @@ export function Selected() {
     <section class="gw-selected" aria-label="Selection">
       <div class="gw-bar">
         <b class="gw-heading">{label}</b>
-        <span class="gw-length">{store.format(entry?.seconds ?? range.end - range.start, "s")}</span>
+        <span class="gw-length">
+          {entry ? entryLength(store, entry) : store.format(range.end - range.start, "s")}
+        </span>
         <button
           type="button"
           class="gw-button"
@@ -74,6 +77,8 @@ export function Selected() {
         </button>
       </div>
       <div class="gw-selected-figures">
+        {entry?.cutOff && <p class="gw-muted">{CUT_OFF_NOTE}</p>}
+        {entry?.breakdown && <Breakdown store={store} parts={entry.breakdown} />}
         {!answer && <p class="gw-muted">{waitingNote(panel)}</p>}
         {answer?.error && <p class="gw-alarm">{answer.error}</p>}
         {figures?.partial && <p class="gw-muted">{PARTIAL_NOTE}</p>}
