@@ -1,21 +1,26 @@
-"""Loading a million-row nvidia-smi log, against `pandas.read_csv` on the same file.
+"""The CPU time and peak memory of loading a large nvidia-smi log, beside those of `pandas.read_csv`.
 
-Run it with `python -m benchmarks.logs [ROWS]`. It compares CPU time, which a busy machine disturbs least.
+Run it with `python -m benchmarks.logs [ROWS] [CHECKOUT]`. CHECKOUT is another version's source folder, which is
+then measured in turns with this one. CPU time is what a busy machine disturbs least.
 """
 
+import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-
-import gpuwidget as gw
 
 GPUS = 8
 REPEATS = 3
+HERE = Path(__file__).parent.parent
+# The peak is read from /proc, because a child's ru_maxrss starts at that of its parent.
+MEASURE = """
+import sys, time, pandas, gpuwidget.loading
+start = time.process_time()
+{call}(sys.argv[1])
+print(time.process_time() - start, open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
 
 
 def write_log(path: Path, rows: int, *, units: bool, header_each_round: bool) -> None:
@@ -40,33 +45,33 @@ def write_log(path: Path, rows: int, *, units: bool, header_each_round: bool) ->
             )
 
 
-def cpu_seconds(read: Callable[[Path], object], path: Path) -> float:
-    """The least of a few runs, over all threads."""
-    spent = []
-    for _ in range(REPEATS):
-        start = time.process_time()
-        read(path)
-        spent.append(time.process_time() - start)
-    return min(spent)
+def measure(call: str, folder: Path, log: Path) -> tuple[float, float]:
+    """The CPU seconds of the call over all threads, and the peak megabytes of a new process that makes it."""
+    command = [sys.executable, "-c", MEASURE.format(call=call), log]
+    seconds, kibibytes = map(float, subprocess.check_output(command, cwd=folder).split())
+    return seconds, kibibytes * 1024 / 1e6
 
 
-def main(rows: int = 1_000_000) -> None:
-    cases = (
-        ("with units", rows // 4, True, False),
-        ("with units", rows, True, False),
-        ("nounits", rows, False, False),
-        ("header each round", rows, True, True),
-    )
-    print(f"{'nvidia-smi log':<20}{'rows':>10}{'MB':>6}{'load, s':>10}{'read_csv, s':>13}{'ratio':>7}")
+def main(rows: str = "2050000", checkout: str | None = None) -> None:
+    readers = {"load": ("gpuwidget.load", HERE), "read_csv": ("pandas.read_csv", HERE)}
+    if checkout:
+        readers["other load"] = ("gpuwidget.load", Path(checkout))
+    cases = (("with units", True, False), ("nounits", False, False), ("header each round", True, True))
+    print(f"{'nvidia-smi log':<20}{'MB':>6}  {'reader':<12}{'least CPU, s':>13}{'most memory, MB':>17}")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "gpu.csv")
-        for name, count, units, header_each_round in cases:
-            write_log(path, count, units=units, header_each_round=header_each_round)
-            loaded = len(gw.load(path).samples)
-            ours, theirs = cpu_seconds(gw.load, path), cpu_seconds(pd.read_csv, path)
-            size = path.stat().st_size / 1e6
-            print(f"{name:<20}{loaded:>10,}{size:>6.0f}{ours:>10.2f}{theirs:>13.2f}{ours / theirs:>7.1f}")
+        for name, units, header_each_round in cases:
+            write_log(path, int(rows), units=units, header_each_round=header_each_round)
+            turns = np.array(
+                [[measure(*reader, path) for reader in readers.values()] for _ in range(REPEATS)]
+            )
+            for reader, seconds, peak in zip(
+                readers, turns[..., 0].min(0), turns[..., 1].max(0), strict=True
+            ):
+                print(
+                    f"{name:<20}{path.stat().st_size / 1e6:>6.0f}  {reader:<12}{seconds:>13.2f}{peak:>17.0f}"
+                )
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*sys.argv[1:])

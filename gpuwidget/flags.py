@@ -73,12 +73,19 @@ recording_options = _together(
     privacy_options,
 )
 
+PROMETHEUS_FLAGS = {
+    "labels": "Only the Prometheus series with these labels, as in pod=train-0,namespace=ml.",
+    "start": 'Where to begin on a Prometheus server, as in -2h or "2026-03-14 09:00".',
+    "end": "Where to stop on a Prometheus server (default: now).",
+}
+
 source_options = _together(
     click.option("--duration", type=float, help="The run's length in seconds, for a log without timestamps."),
-    click.option("--columns", help="The --query-gpu string or dmon's names, for a log without their header."),
+    click.option("--columns", help="The names of a log's columns, if its header is missing or unclear."),
     click.option("--gpu", help='The GPU model, such as "A100 40GB", if the log does not name it.'),
     click.option("--profile", help="The MIG profile, such as 3g.20gb, if the log does not name it."),
     click.option("--label", help="The run's name (default: its own, or the file's stem)."),
+    *(click.option(f"--{name}", help=meaning) for name, meaning in PROMETHEUS_FLAGS.items()),
 )
 """The keywords of `load` that `sampling_options` lacks."""
 

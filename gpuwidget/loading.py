@@ -1,22 +1,23 @@
-"""`load`: opens a recording, its journal, or another tool's log, recognised by content."""
+"""`load`: opens a recording, its journal, another tool's log, or the series of a Prometheus server."""
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from gpuwidget.errors import Error, cause_of, naming_shortage
 from gpuwidget.journal.follower import state_at_both_ends
-from gpuwidget.logs.hints import Hints
-from gpuwidget.logs.opening import open_logs
+from gpuwidget.logs.hints import Hints, Labels, Moment
+from gpuwidget.logs.opening import open_logs, open_prometheus
 from gpuwidget.options import DeviceChoice
 from gpuwidget.recording import files, journal_reader, storage
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.selection import select_devices
 from gpuwidget.sampling.client.liveness import is_being_written
-from gpuwidget.text import valid_text
+from gpuwidget.text import is_url, valid_text
 
 PathLike = str | os.PathLike[str]
 LARGEST_PIPE = 2 << 30
@@ -33,29 +34,57 @@ def load(
     profile: str | None = None,
     label: str | None = None,
     devices: DeviceChoice | None = None,
+    labels: Labels | None = None,
+    start: Moment | None = None,
+    end: Moment | None = None,
 ) -> Recording:
-    """Open a recording (finished, interrupted or still growing) or a log. Several logs, or a folder, load as one.
+    """Open a recording (finished, interrupted or still growing), a log, or a Prometheus server's GPU series.
 
-    The hints fill in what a log does not say, and a recording of our own ignores them: `interval` or `duration`
-    (seconds) give the time axis, `columns` the query of a `noheader` log, `gpu` and `profile` the hardware.
-    `devices` keeps only some devices, of a log or a recording: their numbers or UUIDs, as in `devices=[0, 1]`.
+    The format is recognised by content. The hints from `interval` to `profile` fill in what a log does not say,
+    and a recording of our own ignores them.
+
+    Args:
+        path: A file, several logs or a folder of them, which load as one run, or the address of a Prometheus
+            server that collects from dcgm-exporter. A bearer token is taken from `GPUWIDGET_PROMETHEUS_TOKEN`.
+        interval: The seconds between samples, for a log without timestamps.
+        duration: The run's length in seconds, for a log without timestamps.
+        columns: A name for each column of a log whose header is missing or unclear, such as the `--query-gpu`
+            string. For an export that does not name its metric, that metric.
+        gpu: The GPU model, such as "A100 40GB", if the log does not name it.
+        profile: The MIG profile, such as "3g.20gb", if the log does not name it.
+        label: The run's name. The default is its own, the file's stem, or the values of `labels`.
+        devices: Keep only these devices, by number or UUID, as in `[0, 1]`.
+        labels: Keep only dcgm-exporter's series with these labels, as in `{"pod": "train-0"}`. A value that
+            starts with ~ is a regular expression.
+        start: Where to begin on a server: "-2h", a date and time (local unless it has a zone), or a Unix time.
+            The default is 15 days before `end`.
+        end: Where to stop on a server, in the same forms. The default is now.
+
+    Raises:
+        Error: The source cannot be read or holds no samples. The message names the cause.
+
+    Example:
+        gw.load("run.parquet").summary()
+        gw.load("gpu.csv", devices=[0], gpu="A100 40GB")
+        gw.load("http://prometheus:9090", labels={"pod": "train-0"}, start="-2h")
     """
     given = list(path) if isinstance(path, Iterable) and not isinstance(path, str) else [path]
     for one in given:
         if not isinstance(one, str | os.PathLike):
             raise Error(f"Give the path of a recording or a log, or a list of paths; got {one!r:.80}.")
-    paths = [Path(one).expanduser() for one in given]
-    if not paths:
+    if not given:
         raise Error("There is nothing to load: the list of files is empty.")
-    try:
-        with naming_shortage(f"Cannot read {paths[0]}"), ExitStack() as copies:
-            regular = [copies.enter_context(_as_regular_file(one)) for one in paths]
-            recording = _load_own(regular[0]) if len(paths) == 1 else None
-            if recording is None:
-                hints = Hints(interval=interval, duration=duration, columns=columns, gpu=gpu, profile=profile)
-                recording = open_logs(regular, hints)
-    except OSError as error:
-        raise Error(f"Cannot read {error.filename or path}: {cause_of(error)}.") from error
+    described = partial(
+        Hints, interval=interval, duration=duration, columns=columns, gpu=gpu, profile=profile
+    )
+    hints = partial(described, labels=labels, start=start, end=end)
+    paths = [Path(one).expanduser() for one in given if not is_url(one)]
+    if len(paths) == len(given):
+        recording = _load_files(paths, hints)
+    elif len(given) == 1:
+        recording = open_prometheus(str(given[0]), hints())
+    else:
+        raise Error("Give a server's address by itself; to set it beside other runs, use compare.")
     if devices is not None:
         recording = select_devices(recording, devices)
     return replace(
@@ -63,6 +92,17 @@ def load(
         label=recording.label if label is None else valid_text(str(label)),
         path=paths[0].absolute() if len(paths) == 1 else None,
     )
+
+
+def _load_files(paths: list[Path], hints: Callable[[], Hints]) -> Recording:
+    """`hints` is called only for a log, because a recording of our own ignores even a wrong hint."""
+    try:
+        with naming_shortage(f"Cannot read {paths[0]}"), ExitStack() as copies:
+            regular = [copies.enter_context(_as_regular_file(one)) for one in paths]
+            recording = _load_own(regular[0]) if len(paths) == 1 else None
+            return open_logs(regular, hints()) if recording is None else recording
+    except OSError as error:
+        raise Error(f"Cannot read {error.filename or paths[0]}: {cause_of(error)}.") from error
 
 
 @contextmanager

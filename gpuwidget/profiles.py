@@ -155,6 +155,15 @@ def gpu_share(
     return min(shares, default=_share(profile, 7, None))
 
 
+def kubernetes_resource(profile: str) -> str:
+    """The name by which a pod asks for a MIG profile, or for a "whole" GPU.
+
+    >>> kubernetes_resource("1g.10gb+me")
+    'nvidia.com/mig-1g.10gb.me'
+    """
+    return "nvidia.com/gpu" if profile == "whole" else f"nvidia.com/mig-{profile.replace('+', '.')}"
+
+
 def _family(board: str) -> list[Model]:
     return [model for model in MODELS if re.search(model.pattern, board, re.IGNORECASE)]
 

@@ -76,3 +76,8 @@ def from_json(text: bytes) -> Any:
 
 
 _STRICT = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=storable)
+
+
+def is_url(source: object) -> bool:
+    """Whether what the user gave as a run is a server's address. It may hold a password, so it is never quoted."""
+    return isinstance(source, str) and re.match(r"\s*https?://", source, re.IGNORECASE) is not None

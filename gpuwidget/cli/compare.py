@@ -7,7 +7,7 @@ import click
 
 from gpuwidget.cli.output import format_of, json_text, print_json, refuse_overwriting
 from gpuwidget.errors import Error, tell
-from gpuwidget.flags import json_option
+from gpuwidget.flags import PROMETHEUS_FLAGS, json_option
 
 if TYPE_CHECKING:
     from gpuwidget.analysis.compare import ComparedRuns
@@ -19,10 +19,11 @@ _PER_FILE = {
     "label": "The run's name. Runs with one name are repeats.",
     "interval": "Seconds between samples, for a log without timestamps.",
     "duration": "The run's length in seconds, for a log without timestamps.",
-    "columns": "The --query-gpu string, for an nvidia-smi log without a header.",
+    "columns": "The names of a log's columns, if its header is missing or unclear.",
     "gpu": 'The GPU model, such as "A100 40GB", if the log does not name it.',
     "profile": "The MIG profile, such as 3g.20gb, if the log does not name it.",
     "devices": "Only these devices, by number or UUID, separated by commas.",
+    **PROMETHEUS_FLAGS,
 }
 _SECONDS = ("interval", "duration")
 

@@ -41,7 +41,8 @@ def export(
 ) -> None:
     """Write a run as CSV, JSON, Parquet, or an HTML report that opens offline.
 
-    FILE is a recording or another tool's log. Several logs, or a folder of them, are read as one run.
+    FILE is a recording, another tool's log, or the address of a Prometheus server. Several logs, or a
+    folder of them, are read as one run.
     With -o, --json reports what was written; without, it prints the whole run.
 
     \b

@@ -27,11 +27,13 @@ def summary(
 ) -> None:
     """Show a run's figures, what holds it back, and how it would do on MIG slices.
 
-    FILE is a recording or another tool's log. Several logs, or a folder of them, are read as one run.
+    FILE is a recording, another tool's log, or the address of a Prometheus server. Several logs, or a
+    folder of them, are read as one run.
 
     \b
       gpuwidget summary run.parquet --span train
       gpuwidget summary dmon.log --interval 10 --gpu "A100 40GB"
+      gpuwidget summary http://prometheus:9090 --labels pod=train-0 --start -2h
     """
     with progress("Reading"):
         from gpuwidget.loading import load

@@ -11,6 +11,7 @@ from gpuwidget.jupyter.registry import PanelEntry, Registry
 from gpuwidget.options import DeviceChoice
 from gpuwidget.recording import files, panel_files
 from gpuwidget.recording.recorder import Recorder
+from gpuwidget.text import is_url
 
 if TYPE_CHECKING:
     from gpuwidget.recording.model import Recording
@@ -28,7 +29,8 @@ def panel_of_file(
     from gpuwidget.recording.selection import select_devices
 
     source = source.path if isinstance(source, Recorder) else source
-    path = Path(source).expanduser().absolute() if isinstance(source, str | os.PathLike) else None
+    is_path = isinstance(source, str | os.PathLike) and not is_url(source)
+    path = Path(source).expanduser().absolute() if is_path else None
     journal = find_journal(path) if path and devices is None else None
     if journal and journal.suffix == ".journal":
         return FollowingPanel(journal.with_suffix(""), label)

@@ -52,7 +52,7 @@ def watch(
     """
     if not isinstance(idle_timeout, Real) or not float(idle_timeout) > 0:
         raise Error(f"idle_timeout must be a positive number of seconds; got {idle_timeout!r}.")
-    if unknown := hints.keys() - {"duration", "columns", "gpu", "profile", "label"}:
+    if unknown := hints.keys() - {"duration", "columns", "gpu", "profile", "label", "labels", "start", "end"}:
         raise TypeError(f"watch() got an unexpected keyword argument {min(unknown)!r}")
     label = None if (given := hints.pop("label", None)) is None else str(given)
     panel: Panel

@@ -1,5 +1,6 @@
-"""Other tools' logs as recordings. docs/logs.md describes the formats.
+"""Other tools' logs, and a Prometheus server's series, as recordings. docs/logs.md describes the formats.
 
-A file becomes `Text`; its format's module makes that a `Log`, mostly by way of a `Table`; `timeline` and
-`hardware` fill in what the log leaves out; and `opening` joins the logs of several nodes.
+A file is read as `Text`. Its reader in `formats` makes that a `Log`, usually by way of a `Table` whose headings are
+looked up in `columns`. `identity` finds each row's device, `time_axis` and `hardware` fill in what the log leaves
+out, and `opening` joins the logs of several nodes. `prometheus` fetches series, and `series` makes them a `Log`.
 """

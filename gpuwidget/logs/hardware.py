@@ -17,22 +17,22 @@ _UNDER_MIG = "nvidia-smi gives no utilization in MIG mode; log with dcgmi dmon, 
 
 
 def name_hardware(log: Log, hints: Hints) -> None:
-    """What the log says stands; the hints fill in the rest."""
+    """Give the log's devices their models, sizes and shares. What the log says stands, and hints fill in the rest."""
     profile = hints.profile and hints.profile.lower()
-    hidden = _in_mig_mode(log)
+    in_mig_mode = _in_mig_mode(log)
     if profile and not any(device.kind == "slice" for device in log.devices):
-        if not hidden and (log.shows_slices or log.devices[0].vendor != "nvidia"):
+        if not in_mig_mode and (log.shows_slices or log.devices[0].vendor != "nvidia"):
             log.notes.append("profile= was not used: the log shows whole GPUs.")
             profile = None
         else:
-            _put_rows_on_slices(log, hidden or range(len(log.devices)))
-    elif unsized := [code for code in hidden if log.devices[code].mine]:
+            _put_rows_on_slices(log, in_mig_mode or range(len(log.devices)))
+    elif unsized := [code for code in in_mig_mode if log.devices[code].mine]:
         log.devices = [replace(d, gpu_share=None) if n in unsized else d for n, d in enumerate(log.devices)]
         log.notes.append(
             f"{len(unsized)} GPU(s) seem to be in MIG mode, so the job's share of them and its cost are unknown. "
             "If it ran on a slice, give profile= (--profile), as in '3g.20gb'."
         )
-    boards_in_mig = {log.devices[code].id for code in hidden}
+    boards_in_mig = {log.devices[code].id for code in in_mig_mode}
     log.reasons |= {
         (device.id, name): _UNDER_MIG
         for device in log.devices
@@ -58,7 +58,10 @@ def name_hardware(log: Log, hints: Hints) -> None:
 
 
 def move_board_metrics(rows: pd.DataFrame, devices: list[Device]) -> pd.DataFrame:
-    """Power and the like leave the slices' rows. A board with no rows of its own takes those of one slice."""
+    """Take power and the other board metrics off the slices' rows, so that they count once.
+
+    A board that has no rows of its own gets them from the slice that has the most rows.
+    """
     shared = [name for name in BOARD_METRICS if name in rows]
     slices = [code for code, device in enumerate(devices) if device.kind == "slice"]
     if not shared or not slices:
@@ -77,11 +80,14 @@ def move_board_metrics(rows: pd.DataFrame, devices: list[Device]) -> pd.DataFram
 
 
 def _in_mig_mode(log: Log) -> list[int]:
-    """The boards that nvidia-smi says are sliced; if it was not asked, those that can be and have no utilization."""
+    """The boards that nvidia-smi says are sliced.
+
+    If the log does not say, they are the boards that can be sliced and never have a utilization.
+    """
     rows = log.rows
     if "mig_mode" in rows:
         return sorted(rows["device"][rows["mig_mode"]].unique())
-    if "gpu_util" not in rows or not log.tool.startswith("nvidia-smi"):
+    if "gpu_util" not in rows or not log.tool.startswith(("nvidia-smi", "gpustat")):
         return []
     measured = np.bincount(rows["device"], rows["gpu_util"].notna(), len(log.devices))
     sliced = {device.parent for device in log.devices}
@@ -93,7 +99,7 @@ def _in_mig_mode(log: Log) -> list[int]:
 
 
 def _put_rows_on_slices(log: Log, codes: Iterable[int]) -> None:
-    """nvidia-smi prints the board's row even in a job that holds one slice of it."""
+    """Add a slice for each of these boards, since nvidia-smi prints the board's row in a job that holds a slice."""
     moved = np.arange(len(log.devices))
     for code in codes:
         board = log.devices[code] = replace(log.devices[code], mine=False)
@@ -110,11 +116,11 @@ def _put_rows_on_slices(log: Log, codes: Iterable[int]) -> None:
 
 
 def _board(device: Device, gpu: str | None, profile: str | None) -> Device:
-    name = gpu if gpu and (device.name is None or device.name.endswith("...")) else device.name
+    name = gpu if gpu and (device.name is None or "..." in device.name) else device.name
     model, total = find_model(name, device.mem_total), device.mem_total
     if model is None:
         return replace(device, name=name)
-    if total is None:  # a bare "A100" is either of two models, and most profiles tell which
+    if total is None:  # A bare "A100" is either of two models, and most profiles tell which.
         meant = family_models(f"{name} MIG {profile}" if profile else name)
         if profile and len({one.share(profile) for one in meant if one.offers(profile)}) > 1:
             choices = " or ".join(repr(one.name) for one in meant)
@@ -125,10 +131,10 @@ def _board(device: Device, gpu: str | None, profile: str | None) -> Device:
 
 def _slice(device: Device, board: Device, hinted: str | None) -> Device:
     model = find_model(board.name, board.mem_total)
-    profile = _profile_by_size(device, model) or hinted
+    profile = device.profile or _profile_by_size(device, model) or hinted
     if profile is None:
         return replace(device, name=board.name, gpu_share=None)
-    if model and not model.offers(profile):
+    if model and not device.profile and not model.offers(profile):
         offered = ", ".join(known.name for known in model.profiles)
         raise Error(
             f"The {model.name} has no profile {profile}; correct gpu=, or give profile= one of {offered}."
@@ -145,7 +151,7 @@ def _slice(device: Device, board: Device, hinted: str | None) -> Device:
 
 
 def _profile_by_size(device: Device, model: Model | None) -> str | None:
-    """The boxed table gives a slice's memory, which differs a little by driver, and the SMs in use."""
+    """Find a profile from what the boxed table gives: the SMs in use, and the memory, which varies a little."""
     if model is None or device.mem_total is None or device.sm_count is None:
         return None
     fitting = (

@@ -1,12 +1,17 @@
 """What the user says about a log that the log does not."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
+from datetime import datetime, timedelta
+from numbers import Integral, Real
 
 from gpuwidget.errors import Error
 from gpuwidget.profiles import PROFILE
+
+Labels = Mapping[str, str | int] | str
+Moment = str | float | datetime | timedelta
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +23,9 @@ class Hints:
     columns: str | Sequence[str] | None = None
     gpu: str | None = None
     profile: str | None = None
+    labels: Labels | None = None
+    start: Moment | None = None
+    end: Moment | None = None
 
     def __post_init__(self) -> None:
         for name, seconds in (("interval", self.interval), ("duration", self.duration)):
@@ -37,6 +45,25 @@ class Hints:
             raise Error(
                 f"columns= must be the --query-gpu string, such as 'index,utilization.gpu', not {self.columns!r}."
             )
+
+    @property
+    def label_values(self) -> dict[str, str]:
+        """`labels` as a dictionary, whether it was given as one or as text such as "pod=train-0,namespace=ml"."""
+        given = self.labels or {}
+        if isinstance(given, str):
+            pairs = (pair.partition("=") for pair in re.split(r",(?=\s*\w+=)", given))
+            given = {name.strip(): value.strip().strip("\"'") for name, _, value in pairs}
+        if not isinstance(given, Mapping) or not all(
+            re.fullmatch(r"[A-Za-z_]\w*", str(name), re.ASCII)
+            and isinstance(value, str | Integral)
+            and value != ""
+            for name, value in given.items()
+        ):
+            raise Error(
+                f"labels= must give each label a value, as in {{'pod': 'train-0'}} or --labels pod=train-0, "
+                f"not {self.labels!r}."
+            )
+        return {name: str(value) for name, value in given.items()}
 
 
 def _is_seconds(value: object) -> bool:

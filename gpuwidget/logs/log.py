@@ -1,5 +1,6 @@
-"""`Log`: what one file says, in the same shape for every format."""
+"""`Log`, which holds what one file says in the same shape for every format, and the way from a table to it."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,18 +12,12 @@ import pyarrow.compute as pc
 from gpuwidget.devices import Device
 from gpuwidget.errors import Error
 from gpuwidget.logs import identity
-from gpuwidget.logs.stamps import DAY, Stamps, parse_stamps
-from gpuwidget.logs.table import Field, Table
+from gpuwidget.logs.columns import DEVICE_NUMBER, THROTTLE_FLAGS
+from gpuwidget.logs.numbers import bit_masks
+from gpuwidget.logs.table import Table
 from gpuwidget.logs.text import Floats, Integers, Mask, Text, matches
+from gpuwidget.logs.timestamps import Stamps, is_dated, parse_stamps
 from gpuwidget.metrics import IMPOSSIBLE, METRICS, plausible_range
-
-WRAPPER_FIELDS = (
-    Field("time", "timestamp time datetime ts epoch unixtime timestamputc timeutc timestampiso walltime"),
-    Field("date", "date"),
-    Field("elapsed", "elapsed elapsedtime", "s"),
-    Field("node", "hostname host nodename node"),
-)
-"""Columns that the tools, or scripts around them, put in front."""
 
 
 @dataclass(kw_only=True)
@@ -34,11 +29,12 @@ class Log:
     rows: pd.DataFrame
     """`device` (a position in `devices`) and metrics; `time` (seconds since 1970), or `elapsed` and `dt`, if known."""
     usual_interval: float = 1.0
-    """Assumed when neither the log nor the user gives the time."""
+    """The seconds between samples that are assumed when neither the log nor the user gives the time."""
     shows_slices: bool = False
-    """This format tells a slice from a whole GPU."""
+    """Whether this format tells a slice from a whole GPU."""
+    from_kubernetes: bool = False
     skipped: int = 0
-    """The lines between the first row and the last that could not be read."""
+    """How many lines between the first row and the last could not be read."""
     notes: list[str] = field(default_factory=list)
     reasons: dict[tuple[str, str], str] = field(default_factory=dict)
     """Why a device (by id) has no value for a metric."""
@@ -63,11 +59,26 @@ class Log:
 
 
 class Layout(NamedTuple):
-    """What `tabular_log` needs of a `Table`."""
+    """What `tabular_log` needs in place of a `Table`, from a format whose rows are found by patterns."""
 
     text: Text
     header_lines: Integers
-    notes: list[str]
+    notes: Sequence[str] = ()
+    unread: Sequence[str] = ()
+
+
+def unread_note(names: Iterable[str], what: str = "columns") -> list[str]:
+    """The note that names what a log holds and we do not read, if there is any such thing."""
+    listed = ", ".join(name[:80] for name in dict.fromkeys(names))
+    return [f"These {what} were not read: {listed}."] if listed else []
+
+
+def with_total_memory(rows: pd.DataFrame) -> pd.DataFrame:
+    """Add up the memory's size where a log gives only its parts, as dcgm-exporter does by default."""
+    if "mem_total" in rows or not {"mem_used", "mem_free"} <= {*rows}:
+        return rows
+    reserved = rows["mem_reserved"].fillna(0) if "mem_reserved" in rows else 0
+    return rows.assign(mem_total=rows["mem_used"] + rows["mem_free"] + reserved)
 
 
 def tabular_log(
@@ -79,13 +90,16 @@ def tabular_log(
     interval: float = 0,
     doubled: "pd.Series[bool] | None" = None,
 ) -> Log:
-    """Find the time and the device of a table's rows, leaving out the `doubled` ones, which others cover."""
-    text, notes = table.text, list(table.notes)
+    """Find the time and the device of a table's rows. `doubled` rows repeat what others say, and are left out."""
+    text, notes, unread = table.text, list(table.notes), list(table.unread)
+    if isinstance(table, Table) and "possible_index" in rows and not _settle_index(rows):
+        unread.append(table.headings["possible_index"].written)
+    _read_states(rows)
     unused = np.ones(len(text.lines), dtype=bool)
     if doubled is not None:
         unused[rows["line"][doubled]] = False
         rows = rows[~doubled].reset_index(drop=True)
-    rows = identity.named_rows(_with_own_times(rows, text, notes))
+    rows = identity.named_rows(_with_own_times(with_total_memory(rows), text, notes))
     if rows.empty:
         raise Error(f"{text.path} has no row that names its device; check that the header fits the rows.")
     lines = rows["line"].to_numpy()
@@ -94,8 +108,10 @@ def tabular_log(
     others = others[matches(text.lines.take(others), r"[\pL\d]")]
     date_lines, stamps = _date_lines(text, others)
 
-    codes, devices = identity.identify(rows, np.union1d(table.header_lines, date_lines), text, vendor, notes)
-    rows = rows.assign(device=codes)
+    codes, devices = identity.identify(
+        rows, np.union1d(table.header_lines, date_lines), str(text.path), text.node, vendor, notes
+    )
+    rows["device"] = codes
     if "time" not in rows:
         rows = _with_times_of_lines(rows, date_lines, stamps, notes)
     if len(skipped := np.setdiff1d(others, date_lines, assume_unique=True)):
@@ -106,11 +122,51 @@ def tabular_log(
     return Log(
         tool=tool,
         devices=devices,
-        rows=rows[kept],
-        notes=notes,
+        rows=pd.DataFrame({name: rows[name] for name in kept}, copy=False),
+        notes=[*notes, *unread_note(unread)],
         usual_interval=interval or 1.0,
         skipped=len(skipped[(skipped > lines[0]) & (skipped < lines[-1])]),
     )
+
+
+def _settle_index(rows: pd.DataFrame) -> bool:
+    """Use a column with a name such as `gpu` as the devices' numbers or models, and say whether it was used.
+
+    It replaces `index` where that tells fewer devices apart: in a loop over CUDA_VISIBLE_DEVICES, every GPU is 0.
+    """
+    cells = rows.pop("possible_index")
+    counts = cells.value_counts()[lambda counts: counts > 0]
+    texts = pa.array(list(counts.index), pa.string())
+    if (
+        len(texts)
+        and "name" not in rows
+        and matches(texts, r"^(nvidia|tesla|geforce|amd) |^[abhlv]\d{2,3}s?\b").all()
+    ):
+        rows["name"] = cells
+        return True
+    # No node has a GPU 50, so such a column holds something else.
+    numbered = matches(texts, DEVICE_NUMBER) & matches(texts, r"^\D*(\d|1[0-5])\b")
+    if counts[numbered].sum() <= 0.9 * len(cells):
+        return False
+    if "index" in rows and (len(counts) <= rows["index"].nunique() or counts.max() > 2 * counts.median()):
+        return False
+    rows["index"] = cells.cat.remove_categories(counts.index[~numbered])
+    return True
+
+
+def _read_states(rows: pd.DataFrame) -> None:
+    """Turn the text of the columns for throttling and for MIG mode into numbers."""
+
+    def says(column: str, word: str) -> "pd.Series[bool]":
+        return rows[column].isin([cell for cell in rows[column].cat.categories if cell.lower() == word])
+
+    if "throttle" in rows:
+        rows["throttle"] = bit_masks(rows["throttle"])
+    elif flags := [flag for flag in THROTTLE_FLAGS if flag in rows]:
+        bits = sum(THROTTLE_FLAGS[flag] * says(flag, "active") for flag in flags)
+        rows["throttle"] = np.where(rows[flags].notna().any(axis=1), bits, np.nan)
+    if "mig_mode" in rows:
+        rows["mig_mode"] = says("mig_mode", "enabled")
 
 
 def _date_lines(text: Text, candidates: Integers) -> tuple[Integers, Stamps]:
@@ -129,7 +185,10 @@ def _date_lines(text: Text, candidates: Integers) -> tuple[Integers, Stamps]:
 def _with_times_of_lines(
     rows: pd.DataFrame, date_lines: Integers, stamps: Stamps, notes: list[str]
 ) -> pd.DataFrame:
-    """Only if nearly every round has its own: one date above a whole log says nothing about its pace."""
+    """Give each row the time on the date line of its round, if nearly every round has one.
+
+    One date above a whole log says nothing about the log's pace.
+    """
     lines = rows["line"].to_numpy()
     seconds = stamps.seconds()
     date_lines, seconds = date_lines[~np.isnan(seconds)], seconds[~np.isnan(seconds)]
@@ -144,27 +203,35 @@ def _with_times_of_lines(
 
 
 def _with_own_times(rows: pd.DataFrame, text: Text, notes: list[str]) -> pd.DataFrame:
-    """Turn the rows' timestamps into `time`. A row with a broken one is dropped; if most are, the column is."""
+    """Turn the rows' timestamps into `time`. A row with a broken one is dropped, unless most are broken."""
     if "elapsed" in rows and rows["elapsed"].isna().any():
-        rows = rows.drop(columns="elapsed")
-    parts = [pa.array(rows[name]) for name in ("date", "time") if name in rows]
-    rows = rows.drop(columns=["date", "time"], errors="ignore")
-    if not parts:
-        if text.stamps is None:
-            return rows
+        del rows["elapsed"]
+    if "time" not in rows or rows["time"].dtype != float:  # A table reads the plain spellings itself.
+        _parse_times(rows, text, notes)
+    if "time" not in rows:
+        return rows
+    seconds = rows["time"].to_numpy()
+    known = ~np.isnan(seconds)
+    known[known] = ~_torn_times(seconds[known])
+    return rows if known.all() else rows[known].reset_index(drop=True)
+
+
+def _parse_times(rows: pd.DataFrame, text: Text, notes: list[str]) -> None:
+    """Replace the text of `date` and `time` by seconds. Without those columns, a time before each line serves."""
+    parts = [pa.array(rows.pop(name)) for name in ("date", "time") if name in rows]
+    if not parts and text.stamps is not None:
         parts = [text.stamps.take(rows["line"].to_numpy())]
-    cells = parts[0] if len(parts) == 1 else pc.binary_join_element_wise(*parts, " ")
+    if not parts:
+        return
+    cells = pc.binary_join_element_wise(*parts, " ")
     stamps = parse_stamps(cells)
     seconds = stamps.seconds()
-    known = ~np.isnan(seconds)
-    if known.mean() < 0.5:
-        example = cells[int(known.argmin())].as_py().strip()[:40]
+    if np.isnan(seconds).mean() > 0.5:
+        example = cells[int(np.isnan(seconds).argmax())].as_py().strip()[:40]
         notes.append(f"Timestamps such as {example!r} cannot be read; save them as YYYY-MM-DD hh:mm:ss.")
-        return rows
-    known[known] = ~_torn_times(seconds[known])
-    notes += _doubts(stamps, seconds[known])
-    rows = rows.assign(time=seconds)
-    return rows if known.all() else rows[known].reset_index(drop=True)
+    else:
+        notes += _doubts(stamps, seconds)
+        rows["time"] = seconds
 
 
 def _torn_times(seconds: Floats) -> Mask:
@@ -172,13 +239,8 @@ def _torn_times(seconds: Floats) -> Mask:
     before, own, after = seconds[:-2], seconds[1:-1], seconds[2:]
     torn = np.zeros(len(seconds), dtype=bool)
     torn[1:-1] = (before <= after) & ((own < before - 60) | (own > after + 60))
-    torn &= torn.sum() <= 1 + len(torn) / 20  # more show a log that was sorted by another column
+    torn &= torn.sum() <= 1 + len(torn) / 20  # Many of them mean that the log was sorted by another column.
     return torn
-
-
-def is_dated(seconds: float) -> bool:
-    """Times without a date are counted from 1970."""
-    return seconds > 3650 * DAY
 
 
 def _doubts(stamps: Stamps, seconds: Floats) -> list[str]:

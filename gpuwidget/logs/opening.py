@@ -1,4 +1,4 @@
-"""Opens one log, several, or a folder of them, as one recording."""
+"""Opens one log, several, a folder of them, or a Prometheus server's series, as one recording."""
 
 import re
 from collections import Counter
@@ -7,22 +7,40 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from gpuwidget.errors import Error
-from gpuwidget.logs import hardware
+from gpuwidget.logs import hardware, prometheus, series
 from gpuwidget.logs.formats import read_log
 from gpuwidget.logs.hints import Hints
-from gpuwidget.logs.log import Log, is_dated
-from gpuwidget.logs.timeline import Timeline, cumulative_energy, place
+from gpuwidget.logs.log import Log
+from gpuwidget.logs.time_axis import TimeAxis, cumulative_energy, place
+from gpuwidget.logs.timestamps import is_dated
 from gpuwidget.recording.model import Recording
 
 _UNNAMED_NODE = "log"
 
 
 def open_logs(paths: Sequence[Path], hints: Hints) -> Recording:
-    """Each file is a node, and a folder stands for its files."""
+    """Open log files as one recording. Each file is a node, and a folder stands for its files."""
+    if hints.start is not None or hints.end is not None:
+        raise Error(f"start= and end= are for the address of a Prometheus server, and {paths[0]} is a file.")
     logs, left_out = _read_all(paths, hints)
-    timelines = [place(log, hints) for log in logs.values()]
+    if hints.labels and (other := [path for path, log in logs.items() if log.tool != series.TOOL]):
+        raise Error(f"labels= chooses among dcgm-exporter's series, and {other[0]} has none; use devices=.")
+    return _recording(logs, _label(paths), left_out, hints)
+
+
+def open_prometheus(url: str, hints: Hints) -> Recording:
+    """Fetch dcgm-exporter's series from a Prometheus server. The recording keeps no part of the address."""
+    logs = {Path(): prometheus.fetch_log(url, hints)}
+    return _recording(logs, " ".join(hints.label_values.values()).lstrip("~") or "prometheus", [], hints)
+
+
+def _recording(logs: dict[Path, Log], label: str, notes: list[str], hints: Hints) -> Recording:
+    """Join the logs. Their rows move into the recording, so that they are not in memory twice."""
+    pa.default_memory_pool().release_unused()  # Arrow would keep what parsing the text has used.
+    axes = [place(log, hints) for log in logs.values()]
     for log in logs.values():
         hardware.name_hardware(log, hints)
     devices = [device for log in logs.values() for device in log.devices]
@@ -30,22 +48,28 @@ def open_logs(paths: Sequence[Path], hints: Hints) -> Recording:
         raise Error(f"The device {repeated[0]} is in the logs twice; load one log for each node.")
 
     parts, processes, first_code = [], [], 0
-    for log, timeline, delay in zip(logs.values(), timelines, _delays(timelines), strict=True):
-        rows = log.rows.drop(columns=["line", "mig_mode"], errors="ignore")
-        rows = rows.assign(elapsed=timeline.elapsed + delay, dt=timeline.dt)
-        if timeline.start is not None:
-            rows["time"] = timeline.start + timeline.elapsed
-        moments = rows[[name for name in ("time", "elapsed") if name in rows]]
+    for log, axis, delay in zip(logs.values(), axes, _delays(axes), strict=True):
+        rows, log.rows = log.rows, pd.DataFrame()
+        for name in {"line", "mig_mode"} & {*rows}:
+            del rows[name]
+        rows["elapsed"], rows["dt"] = axis.elapsed + delay, axis.dt
+        if axis.start is not None:
+            rows["time"] = axis.start + axis.elapsed
         if log.processes:
-            listed = pd.DataFrame(log.processes)
-            processes.append(listed.join(moments, on="row"))
+            moments = rows[[name for name in ("time", "elapsed") if name in rows]]
+            processes.append(pd.DataFrame(log.processes).join(moments, on="row"))
         rows = _in_order(hardware.move_board_metrics(rows, log.devices))
         if "power" in rows or "energy" in rows:
             rows["energy"] = cumulative_energy(rows)
-        parts.append(rows.assign(device=rows["device"] + first_code))
+        rows["device"] = rows["device"].astype(np.int32) + first_code
+        parts.append(rows)
         first_code += len(log.devices)
+    estimated, interval = any(axis.estimated for axis in axes), max(axis.interval for axis in axes)
+    del axes, axis
     samples = _with_datetimes(parts[0] if len(parts) == 1 else _in_order(pd.concat(parts, ignore_index=True)))
     samples["device"] = pd.Categorical.from_codes(samples["device"], pd.Index([d.id for d in devices]))
+    origin = ", ".join(dict.fromkeys(log.tool for log in logs.values()))
+    kubernetes = {"kubernetes": True} if any(log.from_kubernetes for log in logs.values()) else {}
 
     return Recording.build(
         samples,
@@ -56,14 +80,11 @@ def open_logs(paths: Sequence[Path], hints: Hints) -> Recording:
             for (device, metric), reason in log.reasons.items()
         ],
         processes=_with_datetimes(_in_order(pd.concat(processes, ignore_index=True))) if processes else None,
-        label=_label(paths),
+        label=label,
         duration=round(float(samples["elapsed"].max()), 6),
-        time_estimated=any(timeline.estimated for timeline in timelines),
-        notes=(*_notes(logs), *left_out),
-        info={
-            "origin": ", ".join(dict.fromkeys(log.tool for log in logs.values())),
-            "interval": max(timeline.interval for timeline in timelines),
-        },
+        time_estimated=estimated,
+        notes=(*_notes(logs), *notes),
+        info={"origin": origin, "interval": interval, **kubernetes},
     )
 
 
@@ -95,7 +116,7 @@ def _stem(path: Path) -> str:
 
 
 def _node_names(files: list[Path]) -> list[str]:
-    """The host in a name like gpu_monitoring_7_node_nid005.csv; else the part of the path that differs."""
+    """Name each file's node by the host in a name like gpu_7_node_nid005.csv, or else by what differs in the paths."""
     hosts = [re.search(r"_node_(.+)", _stem(file)) for file in files]
     choices = (
         [
@@ -112,6 +133,7 @@ def _node_names(files: list[Path]) -> list[str]:
 
 
 def _label(paths: Sequence[Path]) -> str:
+    """The run's name: the start that the files' names share, up to a whole word, or else their folder's name."""
     names = [path.resolve().name if path.is_dir() else _stem(path) for path in paths]
     if len(names) == 1:
         return names[0]
@@ -121,11 +143,11 @@ def _label(paths: Sequence[Path]) -> str:
     return re.sub(r"([-_. ]node)?[-_. ]*[^-_. ]*$", "", shared) or paths[0].resolve().parent.name
 
 
-def _delays(timelines: list[Timeline]) -> list[float]:
+def _delays(axes: list[TimeAxis]) -> list[float]:
     """How long after the first each log began. Clocks with and without a date cannot be compared."""
-    starts = [timeline.start for timeline in timelines if timeline.start is not None]
+    starts = [axis.start for axis in axes if axis.start is not None]
     earliest = {dated: min((s for s in starts if is_dated(s) == dated), default=0) for dated in (True, False)}
-    return [0.0 if t.start is None else round(t.start - earliest[is_dated(t.start)], 6) for t in timelines]
+    return [0.0 if t.start is None else round(t.start - earliest[is_dated(t.start)], 6) for t in axes]
 
 
 def _in_order(rows: pd.DataFrame) -> pd.DataFrame:
@@ -142,7 +164,7 @@ def _with_datetimes(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _notes(logs: dict[Path, Log]) -> list[str]:
-    """A note that does not hold for every file names those for which it does."""
+    """All the logs' notes, each once. A note that holds for only some of the files names them."""
     files: dict[str, list[str]] = {}
     for path, log in logs.items():
         for note in dict.fromkeys(log.notes):

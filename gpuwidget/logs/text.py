@@ -3,12 +3,14 @@
 import gzip
 import unicodedata
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import webencodings
@@ -22,13 +24,16 @@ MAX_LINES = 20_000_000
 MAX_LINE_LENGTH = MIB
 HEAD_BYTES = MIB
 """A log's header must come within this much of its start."""
+BLOCK_BYTES = MIB
+BLOCK_LINES = 1 << 16
+"""Work that copies text takes this many bytes or lines at a time, so that a large log is in memory only once."""
 
 Strings = Any  # pyarrow.StringArray, which has no type stubs
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
+Integers = NDArray[np.integer[Any]]
 
-_TERMINAL_CODES = r"\x1b\[[0-9;?]*[A-Za-z]"
+_TERMINAL_CODES = r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\(B|\x0f"
 _LEADING_STAMP = (
     r"^\[?(?P<stamp>(?:\d{4}[-/]\d\d[-/]\d\d[ T_]|(?:[A-Za-z]{3} +){1,2}\d+ )?"
     r"\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?(?:(?: [A-Z]{3,4})? (?:19|20)\d\d\b)?"
@@ -43,30 +48,30 @@ class Text:
     path: Path
     node: str
     lines: Strings
-    """The last one is empty unless the file ends in the middle of a line."""
+    """The last line is empty, unless the file ends in the middle of a line."""
     stamps: Strings | None = None
     """The time that a wrapper such as `ts` had put before each line."""
     columns: tuple[str, ...] = ()
-    """The names that stand in for a header."""
+    """The column names that the user gave in place of a header."""
 
     def has(self, pattern: str) -> bool:
         """Whether any line matches."""
         return bool(matches(self.lines, pattern).any())
 
     def find(self, pattern: str) -> Integers:
-        """The lines that match and do not start with a digit, as no header does and most rows do."""
+        """The numbers of the header lines that match. Lines that start with a digit are rows, and are not searched."""
         bounds, data = raw_bytes(self.lines)
         filled = np.flatnonzero(np.diff(bounds))
         first = data[bounds[filled]]
         candidates = filled[(first < ord("0")) | (first > ord("9"))]
-        return candidates[matches(self.lines.take(candidates), pattern)]
+        return np.concatenate([part[matches(self.lines.take(part), pattern)] for part in blocks(candidates)])
 
     def replacing(self, pattern: str, replacement: str) -> "Text":
-        """With each match replaced. The lines keep their numbers."""
+        """The text with each match replaced. The lines keep their numbers."""
         return replace(self, lines=pc.replace_substring_regex(self.lines, f"(?i){pattern}", replacement))
 
     def without(self, pattern: str) -> "Text":
-        """With each match cut out."""
+        """The text with each match cut out."""
         return self.replacing(pattern, "")
 
     def echoed_number(self, option: str) -> float:
@@ -82,10 +87,29 @@ class Text:
         return replace(self.without(_LEADING_STAMP), stamps=stamps)
 
 
+def blocks(items: Any) -> list[Any]:
+    """An array in parts of `BLOCK_LINES`, which share its memory. An empty array gives one empty part."""
+    return [items[start : start + BLOCK_LINES] for start in range(0, len(items) or 1, BLOCK_LINES)]
+
+
+def joined(lines: Strings) -> str:
+    """The lines as one text again."""
+    return str(pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_py())
+
+
 def matches(strings: Strings, pattern: str) -> Mask:
     """Where an RE2 pattern occurs, in any letter case."""
     found = pc.match_substring_regex(strings, f"(?i){pattern}").fill_null(False)
     return np.asarray(found.to_numpy(zero_copy_only=False))
+
+
+def extract(lines: Strings, pattern: str) -> pd.DataFrame:
+    """A row for each line that matches, with the pattern's groups and the position of the `line`."""
+    found = pc.extract_regex(lines, f"(?i){pattern}")
+    groups = pd.DataFrame(
+        found.drop_null().to_pylist(), columns=[group.name for group in found.type], dtype=object
+    )
+    return groups.assign(line=np.flatnonzero(found.is_valid()))
 
 
 def raw_bytes(strings: Strings) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
@@ -96,41 +120,59 @@ def raw_bytes(strings: Strings) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
 
 
 def read_text(path: Path, node: str, *, head: bool = False) -> Text:
-    """All of a file, or only its first `HEAD_BYTES`."""
-    content, _ = webencodings.decode(_read_bytes(path, head), "utf-8", errors="replace")
-    # Two jobs that write one file leave runs of NUL, and text from a web page has no-break spaces.
-    data = unicodedata.normalize("NFKC", content.replace("\0", "")).encode()
-    del content
-    if b"\r" in data:
-        data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if len(data) > MAX_BYTES or (len(data) > MAX_LINES and data.count(b"\n") > MAX_LINES):
-        raise _too_large(path)
-    lines = pc.split_pattern(pa.array([data]).view(pa.string()), "\n").values
-    if pc.max(pc.binary_length(lines)).as_py() > MAX_LINE_LENGTH:
+    """Read all of a file, or only its first `HEAD_BYTES`."""
+    content, lengths, count = bytearray(), [np.zeros(1, np.int32)], 0
+    for block in _whole_lines(path, head):
+        # Two jobs that write one file leave runs of NUL, and text from a web page has no-break spaces.
+        data = unicodedata.normalize("NFKC", block.replace("\0", "")).encode()
+        if b"\r" in data:
+            data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        lines = pc.split_pattern(pa.array([data]).view(pa.string()), "\n").values
+        if b"\x1b" in data:
+            lines = pc.replace_substring_regex(lines, _TERMINAL_CODES, "")
+        bounds, characters = raw_bytes(lines)
+        content += characters[: bounds[-1]].data
+        lengths.append(np.diff(bounds)[:-1])
+        count += len(lines) - 1
+        if len(content) > MAX_BYTES or count > MAX_LINES:
+            raise _too_large(path)
+    ends = np.r_[np.cumsum(np.concatenate(lengths), dtype=np.int32), np.int32(len(content))]
+    if np.diff(ends).max() > MAX_LINE_LENGTH and not content.startswith((b"{", b"[")):  # JSON is one line.
         raise Error(f"{path} is no GPU log: a line passes the limit of {MAX_LINE_LENGTH // MIB} MiB.")
-    return Text(
-        path, node, pc.replace_substring_regex(lines, _TERMINAL_CODES, "") if b"\x1b" in data else lines
-    )
+    return Text(path, node, pa.StringArray.from_buffers(count + 1, pa.py_buffer(ends), pa.py_buffer(content)))
 
 
-def _read_bytes(path: Path, head: bool) -> bytes:
-    """A job that is killed leaves its gzip stream without an end; what came before is good."""
-    blocks = []
+def _whole_lines(path: Path, head: bool) -> Iterator[str]:
+    """The decoded file in pieces that end at a line feed, so that no line ending is split between two."""
+    pieces, _ = webencodings.iter_decode(_read_bytes(path, head), "utf-8", errors="replace")
+    pending: list[str] = []
+    for piece in pieces:
+        whole, line_feed, rest = piece.rpartition("\n")
+        if line_feed:
+            yield "".join([*pending, whole, line_feed])
+            pending = []
+        pending.append(rest)
+    yield "".join(pending)
+
+
+def _read_bytes(path: Path, head: bool) -> Iterator[bytes]:
+    """A job that is killed leaves its gzip stream without an end, and what came before that is still good."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            # It is measured before anything is kept, so that a small file cannot fill the memory.
+            # The size is measured before anything is kept, so that a small gzip file cannot fill the memory.
             with suppress(EOFError):
                 if not head and file.seek(MAX_BYTES) and file.read(1):
                     raise _too_large(path)
             file.seek(0)
             with suppress(EOFError):
-                while file.tell() < (HEAD_BYTES if head else MAX_BYTES) and (block := file.read1(MIB)):
-                    blocks.append(block)
+                while file.tell() < (HEAD_BYTES if head else MAX_BYTES) and (
+                    block := file.read1(BLOCK_BYTES)
+                ):
+                    yield block
     except (gzip.BadGzipFile, zlib.error) as error:
         raise Error(
             f"{path} is named .gz but is damaged or not gzip ({error}); copy or rename it."
         ) from error
-    return b"".join(blocks)
 
 
 def _too_large(path: Path) -> Error:

@@ -56,7 +56,7 @@ def test_amd_smi_monitor(load):
     run = load("'CTRL' + 'C' to stop watching output:\n" + AMD)
     assert (column(run, "mem_util"), column(run, "temperature")) == ([35, 45], [70, 72])
     assert column(run, "mem_used") == [150000 * MIB] * 2
-    assert (run.duration, run.notes) == (10, ())
+    assert (run.duration, run.notes) == (10, ("These columns were not read: memory_temperature.",))
 
 
 def test_later_monitors_print_gib_and_partitions(load):

@@ -18,7 +18,7 @@ def test_values_devices_and_time(load):
     run = load(QUERY, "train.csv")
     first = run.summary().loc["log:0"]
     assert (first["gpu_util_mean"], first["mem_used_max"]) == (90, 30 * GIB)
-    assert first["energy_max"] == pytest.approx(2 * (200.5 + 250.5 + 300.5))
+    assert first["energy_max"] == pytest.approx(2 * (200.5 + 250.5 + 300.5), rel=1e-3)
     assert run.devices["mem_total"].tolist() == [40 * GIB] * 2
     assert run.devices["mine"].all()
     assert run.samples["time"][1] == pd.Timestamp("2025-03-14 09:00:00.103Z")

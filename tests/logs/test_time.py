@@ -49,7 +49,8 @@ def test_stamps_cut_to_minutes_are_shared_out(load):
     run = load(
         stamped(pd.date_range("2025-03-14 09:00:40", periods=15, freq="10s").strftime("%d.%m.%Y %H:%M"))
     )
-    assert (column(run, "dt"), run.notes) == ([10] * 15, ())
+    assert column(run, "dt") == [10] * 15
+    assert says(run, "11 row(s) repeat a device and a time")
 
 
 def test_an_ambiguous_date_is_marked_unless_the_next_day_settles_it(load):

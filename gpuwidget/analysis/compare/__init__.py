@@ -13,7 +13,7 @@ from gpuwidget.analysis.compare.groups import group, split_versions, tag_value, 
 from gpuwidget.analysis.compare.inputs import gather
 from gpuwidget.analysis.compare.lead import lead
 from gpuwidget.analysis.compare.pacing import pacing
-from gpuwidget.analysis.compare.prices import Prices, prices
+from gpuwidget.analysis.compare.prices import Prices, kubernetes_request, prices
 from gpuwidget.analysis.compare.requirements import RELATIVE, Check, check_requirements, parse_requirements
 from gpuwidget.analysis.compare.table import (
     choices,
@@ -221,7 +221,9 @@ def compare_runs(
     unlike = list(unlike_repeats(groups))
     mixed = any(matters for matters, _ in unlike)
     found = lead(table, basis, timings, pace, checks, wait, mixed=mixed).saying(inputs.cells_compared)
-    if found.choice and (line := priced.lines[found.choice]):
+    if found.choice and (request := kubernetes_request(groups[found.choice][0])):
+        found = found.saying(found.aside and f"For {quoted([found.choice])}:").saying(request)
+    elif found.choice and (line := priced.lines[found.choice]):
         # The aside names other runs, so it must say whose line follows.
         found = found.saying(found.aside and f"For {quoted([found.choice])}:")._replace(sbatch=line)
     unread = inputs.unreadable

@@ -11,6 +11,7 @@ from gpuwidget.analysis.description import charged_facts, model_name
 from gpuwidget.analysis.naming import listed
 from gpuwidget.errors import Error
 from gpuwidget.offers import Site, current_site, site_file
+from gpuwidget.profiles import kubernetes_resource
 from gpuwidget.recording.model import Recording
 
 
@@ -53,6 +54,14 @@ def prices(groups: Groups, rates: Mapping[str, float] | None) -> Prices:
         return Prices("site", offered, tuple(unoffered), lines, site)
     unmatched = site.origin == "file" and bool(site.offers) and not matched
     return Prices("shares", dict.fromkeys(groups, math.nan), tuple(unoffered), lines, site, unmatched)
+
+
+def kubernetes_request(run: Recording) -> str | None:
+    """The sentence that says how a pod asks for this run's devices, if the run came from Kubernetes."""
+    profiles = _profiles(run)
+    if not run.info.get("kubernetes") or len(set(profiles)) != 1 or profiles[0] == "slice":
+        return None
+    return f"On Kubernetes, ask for {kubernetes_resource(profiles[0])}: {len(profiles)}."
 
 
 def _profile(facts: Mapping[str, str]) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpuwidget.errors import Error
 from gpuwidget.recording import storage
+from gpuwidget.text import is_url
 
 _SUFFIXES = (".parquet", ".journal")
 
@@ -47,7 +48,7 @@ def _may_be_a_run(path: Path) -> bool:
 def matches(source: str | os.PathLike[str]) -> list[Path] | None:
     """The files of a glob, with the recordings of the folders that it matches. None if `source` is a plain path."""
     pattern = os.path.expanduser(source)  # noqa: PTH111
-    if not re.search(r"[*?\[]", pattern) or os.path.lexists(pattern):
+    if is_url(source) or not re.search(r"[*?\[]", pattern) or os.path.lexists(pattern):
         return None
     paths = [Path(name) for name in glob.glob(pattern, recursive=True)]  # noqa: PTH207
     if not paths:

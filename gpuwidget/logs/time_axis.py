@@ -9,18 +9,20 @@ from numpy.lib.stride_tricks import sliding_window_view
 from gpuwidget.logs.hints import Hints
 from gpuwidget.logs.identity import rounds
 from gpuwidget.logs.log import Log
-from gpuwidget.logs.stamps import DAY, HOUR
-from gpuwidget.logs.text import Floats, Integers
+from gpuwidget.logs.text import Floats, Integers, Mask
+from gpuwidget.logs.timestamps import DAY, HOUR
 from gpuwidget.metrics import BUSY
 from gpuwidget.units import quantity
 
 _STALL = 0.5
 """Seconds by which a tool may be late at any interval, with no row missing."""
+_SHORT_PAUSE = 2.0
+"""Seconds for which a logger may well stop to do something else, such as writing its file."""
 _STEADY = 4
-"""So many like steps in a row are the log's pace, however long they are."""
+"""This many similar steps in a row set the log's pace, however long they are."""
 
 
-class Timeline(NamedTuple):
+class TimeAxis(NamedTuple):
     """When each row's sample ended, and the seconds that it covers."""
 
     elapsed: Floats
@@ -31,19 +33,19 @@ class Timeline(NamedTuple):
     estimated: bool = False
 
 
-def place(log: Log, hints: Hints) -> Timeline:
-    """Adds its caveats to the log's notes."""
+def place(log: Log, hints: Hints) -> TimeAxis:
+    """Put a log's rows on a time axis, and add any doubts about it to the log's notes."""
     rows = log.rows
     codes = rows["device"].to_numpy()
     clock = next((rows[name].to_numpy() for name in ("time", "elapsed") if name in rows), None)
-    timeline = None if clock is None else _measured(log, codes, clock)
+    axis = None if clock is None else _measured(log, codes, clock)
     if "dt" in rows:
-        timeline = Timeline(np.cumsum(rows["dt"].to_numpy()), rows["dt"].to_numpy(), rows["dt"].median())
-    if timeline is not None:
+        axis = TimeAxis(np.cumsum(rows["dt"].to_numpy()), rows["dt"].to_numpy(), rows["dt"].median())
+    if axis is not None:
         if hints.interval or hints.duration:
             unused = "interval" if hints.interval else "duration"
             log.notes.append(f"{unused}= was not used: the log has its own times.")
-        return timeline if "time" in rows else timeline._replace(start=None)
+        return axis if "time" in rows else axis._replace(start=None)
 
     numbers = rounds(codes)
     count = int(numbers[-1]) + 1
@@ -60,7 +62,7 @@ def place(log: Log, hints: Hints) -> Timeline:
     absent = np.maximum(count - 2 - inner, 0)[np.bincount(codes) > 0]
     _note_gaps(log, absent[absent > 0].tolist())
     start = float(rows["time"].min()) - interval if "time" in rows else None
-    return Timeline(
+    return TimeAxis(
         (numbers.astype(float) + 1) * interval, np.full(len(rows), interval), interval, start, estimated
     )
 
@@ -71,8 +73,8 @@ def rows_by_device(codes: Integers) -> list[Integers]:
     return [part for part in np.split(order, np.cumsum(np.bincount(codes))[:-1]) if len(part)]
 
 
-def _measured(log: Log, codes: Integers, clock: Floats) -> Timeline | None:
-    """None if no device was seen at two different times."""
+def _measured(log: Log, codes: Integers, clock: Floats) -> TimeAxis | None:
+    """The axis that the log's own clock gives, or None if no device was seen at two different times."""
     first = clock.min()
     times = np.round(clock - first + _clock_change(clock, log), 6)
     resolution = 1.0 if np.array_equal(clock, np.floor(clock)) else 0.0
@@ -81,6 +83,11 @@ def _measured(log: Log, codes: Integers, clock: Floats) -> Timeline | None:
         tracks = [track[np.argsort(times[track], kind="stable")] for track in tracks]
     if all(times[track[0]] == times[track[-1]] for track in tracks):
         return None
+    if repeats := sum(np.count_nonzero(np.diff(times[track]) == 0) for track in tracks):
+        log.notes.append(
+            f"{repeats} row(s) repeat a device and a time, and were spread evenly up to the next timestamp. That is "
+            "right for coarse timestamps. If they are different GPUs, log each GPU's UUID."
+        )
     seen = [_spread(times[track]) for track in tracks]
     steps = [np.diff(moments) for moments in seen]
 
@@ -91,15 +98,18 @@ def _measured(log: Log, codes: Integers, clock: Floats) -> Timeline | None:
     jitter = 3 * max(0, np.ptp(np.quantile(typical, [0.25, 0.75])) - resolution)
 
     def longest(pace: Floats | float) -> Floats:
-        """Any longer step has room for a missing row."""
+        """The longest step that is no gap. Any longer one has room for a missing row."""
         return pace + np.maximum(0.9 * pace, _STALL + resolution) + jitter
 
     earliest, latest = min(moments[0] for moments in seen), max(moments[-1] for moments in seen)
     dt, missing, slowest = np.empty(len(times)), [], interval
     for track, moments, own in zip(tracks, seen, steps, strict=True):
         pace = np.fmax(interval, _paces(own, resolution) if np.any(own > longest(interval)) else own * np.nan)
-        before = np.r_[interval, pace]  # a step from one pace to the next may be as long as either
-        covered = np.where(own <= longest(np.maximum(pace, before[:-1])), own, pace)
+        before = np.r_[interval, pace]  # A step from one pace to the next may be as long as either.
+        late = own > longest(np.maximum(pace, before[:-1]))
+        if late.any():
+            late &= ~_pauses(moments, late, interval, _may_be_filtered(log))
+        covered = np.where(late, pace, own)
         times[track], dt[track] = moments, np.r_[interval, covered]
         slowest = max(slowest, before.max())
         # A device may miss the last round just because the log was cut there.
@@ -113,7 +123,26 @@ def _measured(log: Log, codes: Integers, clock: Floats) -> Timeline | None:
             f"The log's interval changes, between {quantity(interval, 's')} and {quantity(slowest, 's')}. "
             "Means weigh each sample by the time that it covers."
         )
-    return Timeline(times + (interval - earliest), dt, interval, first + earliest - interval)
+    return TimeAxis(times + (interval - earliest), dt, interval, first + earliest - interval)
+
+
+def _pauses(moments: Floats, late: Mask, interval: float, may_be_filtered: bool) -> Mask:
+    """Which of the late steps are the logger's own pauses, which the next sample covers, and not missing rows.
+
+    It takes two of three signs: the step is short, such steps come in a steady rhythm, and no filter was at work.
+    """
+    steps, spacing = np.diff(moments), np.diff(moments[1:][late])
+    rhythmic = np.zeros(len(steps), dtype=bool)
+    if len(spacing) >= 2 and np.mean(np.abs(spacing / np.median(spacing) - 1) < 0.25) > 0.7:
+        rhythmic = steps <= min(np.median(spacing) / 2, 2 * np.median(steps[late]))
+    short = steps <= interval + _SHORT_PAUSE
+    return short & rhythmic if may_be_filtered else short | rhythmic
+
+
+def _may_be_filtered(log: Log) -> bool:
+    """Whether idle rows may have been removed: the log says how busy the GPU was, and never shows it idle."""
+    busy = [log.rows[name] for name in BUSY if name in log.rows]
+    return bool(busy) and not any((column == 0).any() for column in busy)
 
 
 def _paces(steps: Floats, resolution: float) -> Floats:
@@ -156,15 +185,14 @@ def _spread(times: Floats) -> Floats:
     shares = counts.astype(float)
     shares[[0, -1]] = np.maximum(shares[[0, -1]], np.quantile(counts, 0.75, method="higher"))
     ranks = np.arange(len(times), dtype=float) - np.repeat(firsts, counts)
-    ranks[: counts[0]] += shares[0] - counts[0]  # the log began part of the way through its first stamp
+    ranks[: counts[0]] += shares[0] - counts[0]  # The log began part of the way through its first stamp.
     return np.asarray(times + ranks * np.repeat(widths / shares, counts))
 
 
 def _note_gaps(log: Log, missing: list[int]) -> None:
-    """`missing` counts the rows of each device that has gaps. Idle rows, or enough torn ones, rule out a filter."""
+    """Note the gaps, and a filter if nothing else explains them. `missing` counts each device's missing rows."""
     if missing:
-        has_idle_rows = any((log.rows[name] == 0).any() for name in BUSY if name in log.rows)
-        filtered = not has_idle_rows and sum(missing) > 2 * log.skipped  # a tear may cost two rows
+        filtered = _may_be_filtered(log) and sum(missing) > 2 * log.skipped  # A torn line may cost two rows.
         log.notes.append(
             f"Rows are missing for {len(missing)} device(s), and count as gaps."
             + " If idle rows were filtered out, as with grep, the means are too high." * filtered

@@ -8,27 +8,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from gpuwidget.devices import Device
 from gpuwidget.errors import Error
+from gpuwidget.logs.columns import Column, columns_of
 from gpuwidget.logs.hints import Hints
-from gpuwidget.logs.log import WRAPPER_FIELDS, Log, tabular_log
-from gpuwidget.logs.table import Field, Table
-from gpuwidget.logs.text import Text
+from gpuwidget.logs.log import Log, tabular_log
+from gpuwidget.logs.table import Table
+from gpuwidget.logs.text import Text, joined
 
 TOOL = "intel_gpu_top"
 CSV_HEADER = r"\bfreq mhz (req|act)\b|\brc6 %"
 JSON_HEADER = r'"(rc6|engines)"\s*:\s*(\{|$)'
 
 _ENGINE = re.compile(r"(rcs|bcs|vcs|vecs|ccs|unkn)\d*")
-_FIELDS = (
-    *WRAPPER_FIELDS,
-    Field("sm_clock", "freqmhzact", "mhz"),
-    Field("power", "powerwgpu", "w"),
-    Field("asleep", "rc6", "%"),
-)
 _SAMPLE_START = re.compile(r'\{\s*"(?:period|frequency|interrupts|rc6|power|imc-bandwidth|engines|clients)"')
 _LONGEST_SAMPLE = 1 << 18
 
@@ -37,7 +30,7 @@ def read_csv(text: Text, hints: Hints) -> Log:
     """Read the output of -c, which has no times."""
     table = Table(text, CSV_HEADER)
     engines = sorted({h.key for layout in table.layouts for h in layout if _ENGINE.fullmatch(h.key)})
-    rows = table.read([*_FIELDS, *(Field(engine, engine, "%") for engine in engines)])
+    rows = table.read([*columns_of(TOOL), *(Column(engine, engine, "%") for engine in engines)])
     rows["gpu_util"] = rows[engines].max(axis=1)
     rows["awake"] = 100 - rows.get("asleep", np.nan)
     rows["index"] = rows.get("index", pd.Categorical(["0"] * len(rows)))
@@ -46,8 +39,7 @@ def read_csv(text: Text, hints: Hints) -> Log:
 
 def read_json(text: Text, hints: Hints) -> Log:
     """Read the output of -J, whose samples give their own length."""
-    lines = pa.ListArray.from_arrays([0, len(text.lines)], text.lines)
-    samples = list(map(_row, _objects(pc.binary_join(lines, "\n")[0].as_py().lower())))
+    samples = list(map(_row, _objects(joined(text.lines).lower())))
     rows = pd.DataFrame([row for row in samples if row["dt"] > 0])
     if rows.empty:
         raise Error(f"{text.path} has no whole {TOOL} sample; let the tool run for longer.")
@@ -61,7 +53,7 @@ def read_json(text: Text, hints: Hints) -> Log:
 
 
 def _objects(content: str) -> Iterator[Any]:
-    """Each sample, or None for a broken one. The brackets and commas between them come and go by release."""
+    """Each sample, or None for a broken one. Some releases put brackets and commas between the samples."""
     decoder, position = json.JSONDecoder(), 0
     while start := _SAMPLE_START.search(content, position):
         # A decoding error counts the lines before it, so each attempt gets only a window of the text.

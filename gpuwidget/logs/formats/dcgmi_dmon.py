@@ -9,38 +9,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuwidget.devices import Device
-from gpuwidget.logs.cells import UNITS, bit_masks
+from gpuwidget.logs.columns import columns_of
 from gpuwidget.logs.hints import Hints
-from gpuwidget.logs.log import WRAPPER_FIELDS, Log, tabular_log
-from gpuwidget.logs.table import Field, Table
+from gpuwidget.logs.log import Log, tabular_log
+from gpuwidget.logs.table import Table
 from gpuwidget.logs.text import Text, matches
-from gpuwidget.logs.timeline import rows_by_device
-from gpuwidget.metrics import METRICS
+from gpuwidget.logs.time_axis import rows_by_device
 from gpuwidget.sources.dcgm import fields as dcgm
 
+TOOL = "dcgmi dmon"
 _GAP = r'[\s,;|"]+'
 _KNOWN = rf"({'|'.join(field.header for field in dcgm.FIELDS)})\b"
 HEADER = (
     rf"#\s*entity({_GAP}\w{{2,6}})+({_GAP})?$|\bentity{_GAP}(\w+{_GAP})*{_KNOWN}"
-    rf"|#\s*(?-i:GPU){_GAP}{_KNOWN}"  # DCGM 1; in lower case it is nvidia-smi dmon, which shares some names
+    # DCGM 1 writes GPU. In lower case, the header is that of nvidia-smi dmon, which shares some names.
+    rf"|#\s*(?-i:GPU){_GAP}{_KNOWN}"
 )
 _UNITS_LINE = r'^[\s,;"#]*id\b.*'
 _INSTANCES_PER_GPU = 7
 _SAME_BOARD = 0.02
 """Rows of one board are read moments apart, so their power differs by less than this share."""
-
-
-def _field(known: dcgm.Field) -> Field:
-    dimension = METRICS[known.metric].unit if known.metric in METRICS else "B"
-    unit = next((word for word, meaning in UNITS.items() if meaning == (dimension, known.scale)), None)
-    return Field(known.metric, f"{known.header.lower()} {known.id}", unit)
-
-
-_FIELDS = (
-    *WRAPPER_FIELDS,
-    Field("index", "entity gpu", pattern=r"^(gpu(-c?i)?)?\d{1,9}$"),
-    *map(_field, dcgm.FIELDS),
-)
 
 
 def read(text: Text, hints: Hints) -> Log:
@@ -50,16 +38,14 @@ def read(text: Text, hints: Hints) -> Log:
     text = _with_blanks_marked(text.without(_UNITS_LINE))
     # "GPU-I 7" is one cell.
     table = Table(text.replacing(rf"\b(GPU(?:-C?I)?){_GAP}(\d+{_GAP})", r"\1\2"), HEADER, spaced=True)
-    rows = table.read(_FIELDS)
-    if "throttle" in rows:
-        rows["throttle"] = bit_masks(rows["throttle"])
+    rows = table.read(columns_of(TOOL))
 
     # A compute instance is a part of a GPU instance, and would count twice beside it.
     labels = [label.lower() for label in rows["index"].cat.categories]
     parts = [n for n, label in enumerate(labels) if "-ci" in label]
     doubled = rows["index"].cat.codes.isin(parts) & any("-i" in label for label in labels)
     interval = text.echoed_number(r"dmon\b.*\s(?:-d|--delay)") / 1000
-    log = tabular_log(table, rows, "dcgmi dmon", "nvidia", interval=interval, doubled=doubled)
+    log = tabular_log(table, rows, TOOL, "nvidia", interval=interval, doubled=doubled)
     if doubled.any():
         log.notes.append("GPU-CI rows were left out, because the GPU-I rows already cover them.")
     log.shows_slices = True
@@ -68,13 +54,13 @@ def read(text: Text, hints: Hints) -> Log:
 
 
 def _with_blanks_marked(text: Text) -> Text:
-    """DCGM 4 prints only spaces for a field that it did not get. Its cells start where their headings do."""
+    """Write N/A where DCGM 4 printed only spaces for a missing field. Its cells start where their headings do."""
     header = text.lines.take(text.find(HEADER)[:1]).to_pylist()
     if not header or not re.fullmatch(r"(?i)#entity {2}[\w ]+", header[0]):
         return text
     starts = [word.start() for word in re.finditer(r"\S+", header[0])][1:]
     short = matches(text.lines, r"^GPU\S* \d+ ") & ~matches(text.lines, rf"^\S+( +\S+){{{len(starts) + 1}}}")
-    short[-1] = False  # that one was cut
+    short[-1] = False  # A short last line was cut off.
     if not short.any():
         return text
 

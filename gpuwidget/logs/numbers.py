@@ -1,4 +1,4 @@
-"""Column headings and numbers, as tools and spreadsheets spell them."""
+"""Numbers and their units, as tools and spreadsheets spell them."""
 
 import re
 import string
@@ -13,11 +13,11 @@ from gpuwidget.logs.text import Floats, Mask, Strings, matches
 from gpuwidget.units import GIB, MIB
 
 _SPELLINGS: dict[str, dict[str, float]] = {
-    "%": {"% pct percent perc": 1, "ratio": 100},
+    "%": {"% pct percent perc": 1, "ratio frac fraction": 100},
     # Every one of these tools means MiB by "MB".
     "B": {"b bytes": 1, "kb kib": 1024, "mb mib": MIB, "gb gib": GIB},
-    "B/s": {"b/s": 1, "kb/s": 1024, "mb/s mib/s": MIB},
-    "W": {"w watt watts": 1, "mw": 1e-3},
+    "B/s": {"b/s bps": 1, "kb/s kib/s": 1024, "mb/s mib/s": MIB, "gb/s gib/s": GIB},
+    "W": {"w watt watts": 1, "mw": 1e-3, "kw": 1000},
     "J": {"j": 1, "mj": 1e-3, "uj": 1e-6},
     "°C": {"c °c \ufffdc celsius celsiusdegree": 1},
     "MHz": {"mhz": 1, "ghz": 1000},
@@ -31,7 +31,7 @@ UNITS = {
 }
 
 MISSING = (
-    r"^\s*(|-+|—|n/?a\b.*|nan|null|none|err!?|not supported|unknown error"
+    r"^\s*(|-+|—|\?\??|n/?a\b.*|nan|null|none|err!?|not supported|unknown error"
     r"|\[.*\]|<<<.*|.*\.\.\.|#[a-z/0]+[!?]?)\s*$"  # nvidia-smi's, DCGM's two, and a spreadsheet's errors
 )
 _PLAIN = r"^[-+]?(\d{1,20}(\.\d*)?|\.\d+)(e[-+]?\d{1,2})?$"
@@ -40,25 +40,8 @@ _GROUPED = {",": r"^[1-9]\d{0,2}(,\d{3})+(\.\d*)?$", ".": r"^[1-9]\d{0,2}(\.\d{3
 _ONE_GROUP = r"^\d+[.,]\d{3}$"
 
 
-class Heading(NamedTuple):
-    """ "memory.used [MiB]" and "Memory_Used_MiB" both have the key "memoryused" and the unit "mib"."""
-
-    key: str
-    unit: str | None = None
-
-    @classmethod
-    def parse(cls, cell: str) -> "Heading":
-        """Split a header's cell into its name and a unit that is known."""
-        name = cell.strip().lower()
-        parts = re.search(r"[\[(]([^\[\]()]*)[\])]$|[\s_.]([a-z]+)$|(%)$", name)
-        unit = parts[parts.lastindex or 0].replace(" ", "") if parts else None
-        if parts and unit in UNITS:
-            return cls(re.sub(r"[\W_]", "", name[: parts.start()]), unit)
-        return cls(re.sub(r"[\W_]", "", name))
-
-
 def bit_masks(cells: "pd.Series[str]") -> Floats:
-    """From a categorical column of hexadecimal or decimal numbers."""
+    """The values of a categorical column of hexadecimal or decimal whole numbers."""
     masks = [
         int(cell, 0) if re.fullmatch(r"(?i)0x[\da-f]{1,16}|0|[1-9]\d{0,18}", cell) else np.nan
         for cell in cells.cat.categories
@@ -71,18 +54,18 @@ class Numbers(NamedTuple):
 
     values: Floats
     scales: Floats
-    """That of the unit in the cell; NaN if it has none."""
+    """The factor of the unit that the cell names, or NaN if it names none."""
     readable: Mask
-    """It is a number in a fitting unit, or says that it has none."""
+    """Whether the cell is a number in a fitting unit, or a word such as N/A that says there is no number."""
 
 
 def parse_numbers(cells: Strings, dimension: str, group_marks: str) -> Numbers:
-    """`group_marks` are the marks that, in a cell like 1,234, set off thousands rather than decimals."""
+    """Parse a column. `group_marks` are the marks that set off thousands, not decimals, in a cell like 1,234."""
     trimmed = pc.utf8_trim_whitespace(cells)
     digits = pc.utf8_rtrim(trimmed, _UNIT_LETTERS)
     plain = matches(digits, _PLAIN)
     if not plain.all() or ("." in group_marks and matches(digits, _ONE_GROUP).any()):
-        digits = _respelled(digits, group_marks)
+        digits = _plain_spelling(digits, group_marks)
         plain = matches(digits, _PLAIN)
     values = pc.if_else(plain, digits, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
 
@@ -96,8 +79,17 @@ def parse_numbers(cells: Strings, dimension: str, group_marks: str) -> Numbers:
     return Numbers(values, np.array([scale for _, scale in known])[which], readable)
 
 
-def _respelled(digits: Strings, group_marks: str) -> Strings:
-    """Without thousands marks, and with a point for a decimal comma."""
+def is_ratio(values: Floats, *, from_dcgm: bool) -> bool:
+    """Whether activity figures that name no unit run from 0 to 1, and not from 0 to 100.
+
+    DCGM gives ratios, which pass 1 a little on a slice, but scripts and dashboards often multiply them by 100.
+    Whole numbers of unknown origin are percent, because a measured ratio has decimals.
+    """
+    return not ((values > 2) & (values <= 200)).any() and bool(from_dcgm or (values % 1 > 0).any())
+
+
+def _plain_spelling(digits: Strings, group_marks: str) -> Strings:
+    """The same numbers without thousands marks, and with a point for a decimal comma."""
     digits = pc.replace_substring_regex(digits, r"[ '\x{2019}](\d{3})|^'", r"\1")
     for mark, pattern in _GROUPED.items():
         grouped = matches(digits, pattern)

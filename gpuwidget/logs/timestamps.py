@@ -2,19 +2,20 @@
 
 import re
 from datetime import date
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuwidget.logs.text import Floats, Strings, matches, raw_bytes
+from gpuwidget.logs.text import Floats, Strings, blocks, matches, raw_bytes
 
 HOUR = 3600
 DAY = 24 * HOUR
 
 _ISO = r"^ *\d{4}[/-]\d\d[/-]\d\d[ T]\d\d:\d\d:\d\d(\.\d{1,6})?$"
+_UNIX = r"^[1-3]\d{9}(\.\d+)?$"
 _CLOCK = (
     r"(?i)^(?P<before>.*?)T?(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d))?(?P<fraction>[.,]\d+)?"
     r"\s*(?P<half>[ap]\.?m\b)?\s*(?:z\b|(?P<zone_hour>[+-]\d\d):?(?P<zone_minute>\d\d)?)?(?P<after>.*)$"
@@ -36,10 +37,10 @@ class Stamps(NamedTuple):
     """Seconds since midnight. NaN without a time of day."""
     notes: tuple[str, ...] = ()
     period: int = DAY
-    """When a clock without a date starts again."""
+    """The seconds after which a clock without a date starts again from zero."""
 
     def seconds(self) -> Floats:
-        """Since 1970. With no date at all, the first day is 1 January 1970."""
+        """The seconds since 1970. With no date at all, the first day is 1 January 1970."""
         dated = self.days + self.clocks
         if not np.isnan(dated).all() or np.isnan(self.clocks).all():
             return dated
@@ -47,23 +48,41 @@ class Stamps(NamedTuple):
         return self.clocks + self.period * np.cumsum(steps < -self.period / 2)
 
 
+def is_dated(seconds: float) -> bool:
+    """Whether a time had a date in the log. Times without one are counted from 1 January 1970."""
+    return seconds > 3650 * DAY
+
+
+def plain_seconds(cells: Strings) -> Floats | None:
+    """The seconds since 1970 if every cell is a Unix time or has nvidia-smi's spelling, and otherwise None.
+
+    This is twenty times as fast as reading any spelling. The column may be chunked.
+    """
+    parts = []
+    for block in blocks(cells):
+        whole = block.combine_chunks() if isinstance(block, pa.ChunkedArray) else block
+        if not len(whole) or (seconds := _plain_block(pc.ascii_trim_whitespace(whole))) is None:
+            return None
+        parts.append(seconds)
+    return np.concatenate(parts)
+
+
 def parse_stamps(cells: Strings) -> Stamps:
-    """A cell that is no timestamp gives NaN."""
+    """Parse a column of timestamps, which may be chunked. A cell that is no timestamp gives NaN."""
     cells = cells.fill_null("")
-    if (stamps := _parse_iso(cells)) is not None:
-        return stamps
-    cells = pc.ascii_trim_whitespace(cells)
-    encoded = cells.dictionary_encode()
+    if (seconds := plain_seconds(cells)) is not None:
+        return Stamps(seconds // DAY * DAY, seconds % DAY)
+    whole = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    encoded = pc.ascii_trim_whitespace(whole).dictionary_encode()
     distinct, which = _parse_any(encoded.dictionary), encoded.indices.to_numpy()
     return distinct._replace(days=distinct.days[which], clocks=distinct.clocks[which])
 
 
-def _parse_iso(cells: Strings) -> Stamps | None:
-    """nvidia-smi's own spelling is read twenty times as fast. None if any cell has another."""
-    if not len(cells) or not matches(cells[:: len(cells) // 16 + 1], _ISO).all():
+def _plain_block(cells: Strings) -> Any:
+    if matches(cells[:1], _UNIX).all():
+        return cells.cast(pa.float64()).to_numpy() if matches(cells, _UNIX).all() else None
+    if not matches(cells[:: len(cells) // 16 + 1], _ISO).all():
         return None
-    if cells[0].as_py().startswith(" "):
-        cells = pc.ascii_trim_whitespace(cells)
     bounds, data = raw_bytes(cells)
     dashed = pa.py_buffer(data - (data == ord("/")) * np.uint8(ord("/") - ord("-")))
     try:
@@ -72,9 +91,8 @@ def _parse_iso(cells: Strings) -> Stamps | None:
         )
     except pa.ArrowInvalid:
         return None
-    seconds = moments.cast(pa.int64()).to_numpy() / 1e6
-    days = np.floor(seconds / DAY) * DAY
-    return Stamps(days, seconds - days) if np.diff(bounds).min() >= len("2025-01-01 00:00") else None
+    has_clocks = np.diff(bounds).min() >= len("2025-01-01 00:00")
+    return moments.cast(pa.int64()).to_numpy() / 1e6 if has_clocks else None
 
 
 def _parse_any(cells: Strings) -> Stamps:
@@ -121,7 +139,10 @@ def _floats(cells: Strings, pattern: str) -> Floats:
 
 
 def _counted_seconds(counts: Floats) -> Floats:
-    """Unix time in seconds to nanoseconds, or a spreadsheet's days. Only one of them falls in this century."""
+    """Read numbers as Unix time in any unit from seconds to nanoseconds, or as a spreadsheet's count of days.
+
+    Only one of those readings falls in this century.
+    """
     readings = [counts / per_second for per_second in (1, 1e3, 1e6, 1e9)]
     readings.append(np.round((counts - _SPREADSHEET_EPOCH) * DAY, 3))
     return np.select([(seconds > 1e9) & (seconds < 4e9) for seconds in readings], readings, np.nan)

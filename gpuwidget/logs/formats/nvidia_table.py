@@ -11,13 +11,12 @@ from gpuwidget.errors import Error
 from gpuwidget.logs.hints import Hints
 from gpuwidget.logs.identity import rounds
 from gpuwidget.logs.log import Layout, Log, tabular_log
-from gpuwidget.logs.nvidia_query import TOOL
-from gpuwidget.logs.text import Integers, Strings, Text, matches
+from gpuwidget.logs.text import Integers, Strings, Text, extract, matches
 from gpuwidget.units import MIB
 
 HEADER = r"\|\s*NVIDIA-SMI\s+\d|\bGPU[- ]Util\.?\s+Compute M\."
 
-# The lines differ enough in shape that the reader need not follow the headings. A board takes two.
+# The kinds of line differ enough in shape that the headings are not needed. A board takes two lines.
 _BOARD = (
     r"\|\s*(?P<index>\d{1,9})\.?\s+(?P<name>[^|]*?[^|\s])(?:\s+(?:On|Off|N/A|TCC|WDDM|MCDM))?\s*"
     r"\|\s*(?:(?P<pci_bus>[\da-f]+:[\da-f]+:[\da-f]+\.\d)|N/A)[^|]*\|.*\n"
@@ -53,20 +52,20 @@ def read(text: Text, hints: Hints) -> Log:
         )
     slices = _extract(lines, numbers, _SLICE)
     slices = slices[slices["index"].isin(boards["index"])]
-    slices["index"] = slices["index"] + "/" + slices["instance"]
+    slices["slice"] = slices["index"] + "/" + slices["instance"]
     # A line is a compute instance. Those of one GPU instance share its memory, so they make one slice.
     slices["table"] = np.searchsorted(boards["line"], slices["line"])
-    sms = slices["sms"].astype(int).groupby([slices["index"], slices["table"]]).sum().groupby("index").first()
-    rows = pd.concat([boards, slices.drop_duplicates(["index", "table"])]).sort_values(
+    sms = slices["sms"].astype(int).groupby([slices["slice"], slices["table"]]).sum().groupby("slice").first()
+    rows = pd.concat([boards, slices.drop_duplicates(["slice", "table"])]).sort_values(
         "line", ignore_index=True
     )
     for name, (cell, pattern, scale) in _READINGS.items():
         rows[name] = scale * rows[cell].str.extract(f"(?i){pattern}", expand=False).astype(float)
     rows["pci_bus"] = rows["pci_bus"].mask(rows["pci_bus"] == "")
-    rows = rows.astype(dict.fromkeys(("index", "name", "pci_bus"), "category"))
+    rows = rows.astype(dict.fromkeys(("index", "instance", "name", "pci_bus"), "category"))
 
-    interval = text.echoed_number(r"nvidia-smi\b.*\s(?:-l|--loop)") or 5.0  # that of -l with no number
-    log = tabular_log(Layout(text, boxed, []), rows, TOOL, "nvidia", interval=interval)
+    interval = text.echoed_number(r"nvidia-smi\b.*\s(?:-l|--loop)") or 5.0  # -l alone waits 5 s.
+    log = tabular_log(Layout(text, boxed), rows, "nvidia-smi", "nvidia", interval=interval)
     log.devices = [replace(d, sm_count=int(sms[str(d.index)])) if d.parent else d for d in log.devices]
     log.shows_slices = True
     log.processes = _process_changes(log, _extract(lines, numbers, _PROCESS))
@@ -74,12 +73,9 @@ def read(text: Text, hints: Hints) -> Log:
 
 
 def _extract(lines: Strings, numbers: Integers, pattern: str) -> pd.DataFrame:
-    """A row for each line that matches: its number, and the pattern's groups."""
-    found = pc.extract_regex(lines, f"(?i){pattern}")
-    groups = pd.DataFrame(
-        found.drop_null().to_pylist(), columns=[group.name for group in found.type], dtype=object
-    )
-    return groups.assign(line=numbers[np.flatnonzero(found.is_valid())])
+    """The matches among some of a file's lines, which have these line numbers."""
+    found = extract(lines, pattern)
+    return found.assign(line=numbers[found["line"]])
 
 
 def _process_changes(log: Log, listed: pd.DataFrame) -> list[dict[str, Any]]:
