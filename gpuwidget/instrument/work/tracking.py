@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 from threading import get_ident
 from time import monotonic
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from wrapt import ObjectProxy
 
@@ -40,60 +40,41 @@ def track(iterable: Items, unit: str = "steps", size: Size = 1) -> Items:
     check_unit(unit)
     if not hasattr(iterable, "__iter__") and not hasattr(iterable, "__getitem__"):
         raise Error(f"track needs something to loop over, such as a DataLoader; got {show(iterable)}.")
-    counting = _Counting(unit, size if callable(size) else checked_amount(size, "size"))
-    return cast(Items, _proxy(_Tracked, iterable, _Pass(counting, iterable)))
-
-
-class _Counting(NamedTuple):
-    unit: str
-    size: Size
+    size = size if callable(size) else checked_amount(size, "size")
+    return cast(Items, _proxy(_Tracked, iterable, _Pass(iterable, unit, size)))
 
 
 class _Pass:
     """Counts one pass over the items. Threads that share it each have a loop of their own."""
 
-    def __init__(self, counting: _Counting, iterable: Any) -> None:
-        self.counting, self.iterable = counting, iterable
-        self._loops: dict[int, TrackedLoop] = {}
+    def __init__(self, iterable: Any, unit: str, size: Size) -> None:
+        self.iterable, self.unit, self.size = iterable, unit, size
+        self.items = iterable
+        """The iterator. Until `iter` makes one, the iterable may be its own."""
+        self.loops: dict[int, TrackedLoop] = {}
         self._log, self._reporter = work_log, reporter  # At exit, the module's names may go before we do.
 
     def open(self) -> TrackedLoop:
         """Start this thread's clock."""
-        unit, size = self.counting
+        unit, size = self.unit, self.size
         total = None
         if reporter.listening():
             stack_log.worker = get_ident()
         if not callable(size):
             with suppress(Exception):  # A loader over a stream has the method, and no length.
                 total = len(self.iterable) * size or None
-        loop = self._loops[get_ident()] = TrackedLoop(unit, total)
+        loop = self.loops[get_ident()] = TrackedLoop(unit, total)
         work_log.open(loop)
         return loop
 
-    def next(self, items: Any) -> Any:
-        """The next of `items`. Asking for it means that the item before it is done."""
-        loop = self._loops.get(get_ident()) or self.open()
-        asked = monotonic()
-        if loop.in_hand is not None:
-            finished, loop.in_hand, loop.finished_at = loop.in_hand, None, asked
-            loop.done += finished
-        try:
-            item = next(items)
-        except StopIteration:
-            self._close(self._loops.pop(get_ident()))
-            raise
-        loop.waiting += monotonic() - asked
-        size = self.counting.size
-        loop.in_hand = size if type(size) is float else _measure(size, item)
-        return item
-
-    def _close(self, loop: TrackedLoop) -> None:
+    def close(self, loop: TrackedLoop) -> None:
+        """Hand over what is left of a thread's loop."""
         self._log.close(loop)
         self._reporter.flush_if_last_chance()
 
     def __del__(self) -> None:
-        for loop in self._loops.values():
-            self._close(loop)
+        for loop in self.loops.values():
+            self.close(loop)
 
 
 class _Tracked(ObjectProxy):  # type: ignore[type-arg]
@@ -107,13 +88,12 @@ class _Tracked(ObjectProxy):  # type: ignore[type-arg]
         return super().__getattribute__(name)
 
     def __iter__(self) -> Any:
-        new = _Pass(self._self_pass.counting, self.__wrapped__)
+        new = _Pass(self.__wrapped__, self._self_pass.unit, self._self_pass.size)
         loop = new.open()
-        items = iter(
-            self.__wrapped__
-        )  # At once, because a loader draws its seed and starts its workers here.
+        # This happens at once, because a loader draws its seed and starts its workers here.
+        new.items = iter(self.__wrapped__)
         loop.waiting += monotonic() - loop.began_at
-        return _proxy(_TrackedIterator, items, new)
+        return _proxy(_TrackedIterator, new.items, new)
 
     def __enter__(self) -> Any:
         entered = self.__wrapped__.__enter__()
@@ -123,13 +103,13 @@ class _Tracked(ObjectProxy):  # type: ignore[type-arg]
         return repr(self.__wrapped__)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return track, (self.__wrapped__, *self._self_pass.counting)
+        return track, (self.__wrapped__, self._self_pass.unit, self._self_pass.size)
 
     def __copy__(self) -> Any:
-        return track(copy.copy(self.__wrapped__), *self._self_pass.counting)
+        return track(copy.copy(self.__wrapped__), self._self_pass.unit, self._self_pass.size)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        return track(copy.deepcopy(self.__wrapped__, memo), *self._self_pass.counting)
+        return track(copy.deepcopy(self.__wrapped__, memo), self._self_pass.unit, self._self_pass.size)
 
 
 class _TrackedIterator(_Tracked):
@@ -140,7 +120,21 @@ class _TrackedIterator(_Tracked):
 
 
 def _next(proxy: _Tracked) -> Any:
-    return _own(proxy, "_self_pass").next(_own(proxy, "__wrapped__"))
+    """The `__next__` of a proxy. Asking for an item means that the one before it is done."""
+    counted: _Pass = _own(proxy, "_self_pass")
+    loop = counted.loops.get(get_ident()) or counted.open()
+    asked = monotonic()
+    if (finished := loop.in_hand) is not None:
+        loop.in_hand, loop.finished_at = None, asked
+        loop.done += finished
+    try:
+        item = next(counted.items)
+    except StopIteration:
+        counted.close(counted.loops.pop(get_ident()))
+        raise
+    loop.waiting += monotonic() - asked
+    loop.in_hand = size if type(size := counted.size) is float else _measure(size, item)
+    return item
 
 
 @lru_cache(maxsize=256)
