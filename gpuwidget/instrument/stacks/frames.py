@@ -81,6 +81,7 @@ class Place(NamedTuple):
 
 class _Frame(NamedTuple):
     frame: FrameType
+    line: int | None
     role: str
     task: str | None
 
@@ -127,22 +128,24 @@ def waits_for_thread(frame: FrameType) -> bool:
 
 def read_stack(leaf: FrameType, *, in_worker: bool = False) -> Place | None:
     """The place of the stack whose innermost frame is `leaf`; None if a loader's worker has nothing to do."""
+    # The frames move on whenever we lose the GIL, so their positions are taken before anything slow is done.
+    offset, positions = leaf.f_lasti, list(traceback.walk_stack(leaf))
     stack = [
-        _Frame(frame, *_classify(frame.f_code.co_filename, _module(frame), frame.f_code.co_name))
-        for frame, _ in traceback.walk_stack(leaf)
+        _Frame(frame, line, *_classify(frame.f_code.co_filename, _module(frame), frame.f_code.co_name))
+        for frame, line in positions
     ]
     if in_worker and not (stack := _loading_in_worker(stack)):
         return None
     task, task_depth = _outermost_task(stack)
     # Below a save or a compilation, even a line of the user's is only serving the line that asked for it.
     user_depth = next((n for n in range(task_depth, len(stack)) if stack[n].role == "user"), len(stack))
-    user = stack[user_depth].frame if user_depth < len(stack) else None
+    user = stack[user_depth] if user_depth < len(stack) else None
     below = stack[:user_depth]
     roles = {entry.role for entry in below}
     task = task or ("data" if in_worker or _is_loading(stack, user_depth) else None)
     if "import" in roles:
         return _place(user, "import", "data" if in_worker else task if task_depth else "python")
-    native = called_name(leaf.f_code, leaf.f_lasti)
+    native = called_name(leaf.f_code, offset)
     activity = task or _activity(leaf, native, roles)
     if not task_depth and any(_module(entry.frame) == _DATA_LOADER for entry in below):
         return _place(user, "torch.utils.data.DataLoader", activity)
@@ -209,10 +212,10 @@ def _activity(leaf: FrameType, native: tuple[str, ...], below: set[str]) -> str:
     return "python" if len(native) > 1 and tensor and not hasattr(tensor, name) else "gpu_call"
 
 
-def _place(user: FrameType | None, inside: str | None, activity: str | None) -> Place:
+def _place(user: _Frame | None, inside: str | None, activity: str | None) -> Place:
     if user is None:
         return Place(None, inside, activity or "python")
-    filename, line = user.f_code.co_filename, user.f_lineno or user.f_code.co_firstlineno
+    filename, line = user.frame.f_code.co_filename, user.line or user.frame.f_code.co_firstlineno
     where = cell_line(filename, line) or f"{filename.rpartition(os.sep)[2]}:{line}"
     return Place(where, inside, activity or "python", _source_line(filename, line))
 
