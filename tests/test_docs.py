@@ -13,6 +13,7 @@ import pytest
 import gpuwidget as gw
 from gpuwidget.jupyter import panel
 from gpuwidget.metrics import METRICS
+from tests.analysis.studies import saved, service, timed
 from tests.helpers import wait_for
 
 ROOT = Path(__file__).parent.parent
@@ -54,6 +55,8 @@ def user_files(driver, recordings, tmp_path, monkeypatch):
                 wait_for(lambda recorder=recorder: recorder.recording.duration > 1.5)
                 journal = Path(f"{path}.journal").read_bytes()
         kept_journal.write_bytes(journal)
+        saved(recordings, main=timed("main", 100), commit=timed("commit", 104))
+        saved(recordings / "service", whole=service("whole", 0.05), half=service("half", 0.12, "3g.20gb"))
     shutil.copytree(recordings, tmp_path, dirs_exist_ok=True)
     Path("logs").mkdir()
     for name in ("gpu.csv", "logs/node1.csv", "logs/node2.csv"):

@@ -214,7 +214,11 @@ def _basis(comparison: ComparedRuns) -> str:
             f" The price is for {_priced_amount(comparison):,.0f} {unit}." if table["rate"].count() else ""
         )
         return f"Ranked by steady speed, in {unit} per second. {relative}, for equal work.{price}"
-    work = equal if _equal_amounts(comparison) else "equal work is assumed"
+    work = (
+        f"{equal}, but their speed does not cover all of the work"
+        if _equal_amounts(comparison)
+        else "equal work is assumed"
+    )
     idle = ", as if all had idled as little before and after the work" * comparison.idle_left_out
     return f"Ranked by duration{idle}: {work}. {relative}."
 

@@ -39,6 +39,18 @@ def timed(label, seconds, profile=None, name=A100, *, load=HEALTHY, rate=None, u
     return run(dict.fromkeys(devices, load), seconds, seconds / 10, label=label, duration=seconds, **facts)
 
 
+def service(label, latency, profile=None, *, rate=10, errors=0, **facts):
+    """Requests arrive at a fixed rate for 30 s. `latency` is that of all, or of each."""
+    starts = np.arange(0, 30, 1 / rate)
+    spans = [
+        {"name": "request", "start": start, "end": end, "error": "TimeoutError" if number < errors else None}
+        for number, (start, end) in enumerate(zip(starts, starts + latency, strict=True))
+    ]
+    return run(
+        dict.fromkeys(sliced(profile) if profile else [gpu()], LIGHT), 31, label=label, spans=spans, **facts
+    )
+
+
 def use_site(monkeypatch, folder, text=SITE):
     (folder / "site.toml").write_text(text)
     monkeypatch.setenv("GPUWIDGET_CONFIG", str(folder / "site.toml"))

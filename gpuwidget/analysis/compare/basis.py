@@ -28,7 +28,7 @@ REPEATED = 5
 """A span that occurs this often in a run has percentiles worth giving."""
 _SAME_AMOUNT = 1.01
 _SAME_LENGTH = 1.05
-_SAME_COVER = 1.15
+_SAME_COVER = 1.1
 """The counted loops must fill the same fraction of each run, within this factor, for their speed to stand for it."""
 _STRETCHES = 5
 _MUCH_IDLE = 0.1

@@ -6,20 +6,8 @@ import numpy as np
 import pytest
 
 import gpuwidget as gw
-from tests.analysis.runs import counted, gpu, run, sliced
-from tests.analysis.studies import LIGHT, timed, use_site
-
-
-def service(label, latency, profile=None, *, rate=10, errors=0, **facts):
-    """Requests arrive at a fixed rate for 30 s. `latency` is that of all, or of each."""
-    starts = np.arange(0, 30, 1 / rate)
-    spans = [
-        {"name": "request", "start": start, "end": end, "error": "TimeoutError" if number < errors else None}
-        for number, (start, end) in enumerate(zip(starts, starts + latency, strict=True))
-    ]
-    return run(
-        dict.fromkeys(sliced(profile) if profile else [gpu()], LIGHT), 31, label=label, spans=spans, **facts
-    )
+from tests.analysis.runs import counted
+from tests.analysis.studies import LIGHT, service, timed, use_site
 
 
 @pytest.mark.parametrize("work", [None, counted([10] * 30, "requests", source="count")])
