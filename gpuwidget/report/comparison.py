@@ -153,7 +153,7 @@ def _runs(comparison: ComparedRuns) -> Table:
         return "no" if not row["meets"] else "within noise" if "within noise" in results else "yes"
 
     columns: list[Column] = [
-        *([] if named else [("Hardware", lambda row: names[row["hardware"]])]),
+        *([] if named or len(names) == 1 else [("Hardware", lambda row: names[row["hardware"]])]),
         *([] if by_speed and not _equal_amounts(comparison) else [("Duration", _amount("duration", "s"))]),
         ("Start-up", lambda row: quantity(row["startup"] if starts_slowly else None, "s")),
         (f"{shortened(comparison.unit or '', 14)}/s", _amount("speed", "count")),
@@ -167,7 +167,8 @@ def _runs(comparison: ComparedRuns) -> Table:
     ]
     table = _table(rows, columns, ("Hardware", "Meets", ""))
     chosen = [at for at, row in enumerate(rows, 1) if row["label"] == comparison.choice]
-    return replace(table, notes=[_basis(comparison)], strong_rows=chosen)
+    hardware = f" All ran on {rows[0]['hardware']}." if len(names) == 1 and "no GPU" not in names else ""
+    return replace(table, notes=[_basis(comparison) + hardware], strong_rows=chosen)
 
 
 def _equal_amounts(comparison: ComparedRuns) -> bool:

@@ -136,6 +136,17 @@ def choose_basis(
         basis = replace(basis, warnings=(doubt,), undecided=_TIME_LIMITED if _last_alike(whole) else None)
     elif known and silent and not bars:
         basis = replace(basis, warnings=(f"The {unit} do not decide, because {silent} counted none.",))
+    if (
+        equal
+        and bars
+        and any(math.isnan(_idle(figures[run])) for run in whole)
+        and _speed_disagrees(basis, whole)
+    ):
+        undecided = (
+            "The progress bars and the durations rank these runs differently, and the time outside the bars may be "
+            f"start-up or work. If the bars count the work, give work={unit!r} (--work); if not, mark it with gw.span."
+        )
+        return replace(basis, undecided=undecided)
     if mismatch and not equal:
         how = "Name a cell of each with span= (--span), or count the work with gw.track."
         return replace(basis, undecided=f"{mismatch} {how}")
@@ -156,6 +167,15 @@ def _loops_stand_for_runs(basis: Basis, runs: Sequence[Recording]) -> bool:
     cover = (np.array([basis.work[run].seconds for run in runs]) / working.clip(1e-6)).clip(max=1)
     timed = all(basis.work[run].rate > 0 for run in runs)
     return bool(timed and cover.min() >= 0.5 and cover.max() <= _SAME_COVER * cover.min())
+
+
+def _speed_disagrees(basis: Basis, runs: Sequence[Recording]) -> bool:
+    """Whether some run counted clearly faster than another, and yet took clearly longer."""
+    return any(
+        basis.work[one].rate > _SAME_COVER * basis.work[other].rate
+        and basis.figures[one].seconds > _SAME_COVER * basis.figures[other].seconds
+        for one, other in product(runs, runs)
+    )
 
 
 def _without_idle_time(basis: Basis, runs: Sequence[Recording]) -> Basis:

@@ -75,7 +75,7 @@ def largest_batches(runs: Iterable[Figures], site: Site) -> pd.DataFrame:
     )
     sizes_tried = listed(f"{size:,.0f}" for size in needs.index)
     notes = [
-        f"An estimate from the memory at {sizes_tried} {'' if tagged else 'samples a step '}"
+        f"An estimate from the memory with batches of {sizes_tried} {'' if tagged else 'samples a step '}"
         f"({quantity(needs.iloc[0], 'B')} to {quantity(needs.iloc[-1], 'B')}), with "
         f"{100 - Thresholds.memory_full:.0f} % of the device spare. Above {needs.index[-1]:,.0f} it is extrapolated."
     ]

@@ -31,6 +31,12 @@ def test_a_cold_start_does_not_make_the_faster_commit_the_slower(source):
     ]
 
 
+def test_a_short_bar_on_a_device_without_activity_cannot_tell_start_up_from_work():
+    facts = {"profile": "3g.20gb", "source": "tqdm", "metered": False}
+    runs = started("cold", 22, 20, **facts), started("warm", 2, 24, **facts)
+    assert (gw.compare(runs).choice, gw.compare(runs, work="samples").choice) == (None, "cold")
+
+
 def test_a_shorter_start_decides_between_equally_fast_versions():
     comparison = gw.compare(started("before", 15, 20), started("after", 2, 20))
     assert comparison.choice == "after"
