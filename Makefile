@@ -6,7 +6,7 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --dist loadgroup
 # Without cached bytecode, each of the tests' hundreds of child processes compiles all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick test-js lint bundle bench screenshots
+.PHONY: demo test quick test-js lint bundle bench screenshots colab
 
 demo: .venv/.lab
 	$(BIN)/gpuwidget demo $(ARGS)
@@ -34,6 +34,11 @@ bench: .venv/.dev .venv/.peers
 
 screenshots: .venv/.dev
 	$(BIN)/python -m docs.screenshots $(ARGS)
+
+# An environment with Colab's releases, for one browser test.
+colab:
+	test -x build/colab/bin/pip || $(PYTHON) -m venv build/colab
+	build/colab/bin/pip install --quiet --requirement tests/browser/colab-versions.txt --editable .
 
 # A stamp for each of pyproject.toml's extras. Installing copies the sidebar, so a new bundle is installed again.
 .venv/.%: pyproject.toml jupyter-data/share/jupyter/labextensions/gpuwidget/package.json

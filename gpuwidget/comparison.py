@@ -74,6 +74,12 @@ class Comparison(ComparedRuns):
 
         show(self)
 
+    def _mime_(self) -> tuple[str, str]:
+        """What marimo shows for it."""
+        from gpuwidget.jupyter.comparison import as_html
+
+        return "text/html", as_html(self)
+
 
 def compare(
     *runs: Any,

@@ -1,6 +1,7 @@
-"""The panels that sample nothing: of a finished recording or log, and of a recording that is still being written."""
+"""The panels that sample nothing: of a finished recording or log, and of one that is still being written."""
 
 import os
+import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,13 +12,15 @@ from gpuwidget.jupyter.registry import PanelEntry, Registry
 from gpuwidget.options import DeviceChoice
 from gpuwidget.recording import files, panel_files
 from gpuwidget.recording.recorder import Recorder
-from gpuwidget.text import is_url
+from gpuwidget.text import is_url, storable
 
 if TYPE_CHECKING:
     from gpuwidget.recording.model import Recording
 
 MOST_SHOWN_RECORDINGS = 10
 """Each panel under a cell holds all its samples, so older ones than these are closed, which leaves their pictures."""
+QUIET_LOG_SECONDS = 3600.0
+"""A log that has not changed for this long is finished. Tools hold their rows back for minutes."""
 
 
 def panel_of_file(
@@ -36,9 +39,47 @@ def panel_of_file(
         return FollowingPanel(journal.with_suffix(""), label)
     if not isinstance(source, Recording):
         source = load(source, devices=devices, **hints)
+        if path and _may_grow(path):
+            return LogPanel(path, replace(source, label=label or source.label), hints | {"devices": devices})
     elif devices is not None:
         source = select_devices(source, devices)
     return SavedPanel(replace(source, label=label) if label else source, path)
+
+
+def _may_grow(path: Path) -> bool:
+    is_log = path.suffix != ".parquet" and path.is_file() and not files.is_journal(path)
+    return is_log and time.time() - path.stat().st_mtime < QUIET_LOG_SECONDS
+
+
+class LogPanel(Panel):
+    """Shows another tool's log, and reads it again whenever it grows. `recording` is what it held at first."""
+
+    def __init__(self, path: Path, recording: "Recording", hints: dict[str, Any]) -> None:
+        from pandas.api.types import is_list_like
+
+        # They go to another process as JSON, which knows lists but no ranges or arrays.
+        hints = storable({name: list(hint) if is_list_like(hint) else hint for name, hint in hints.items()})
+        super().__init__(PanelEntry("follow", str(path), str(path), recording.label, recording.label, hints))
+        self._recording = recording
+
+    @property
+    def recording(self) -> "Recording":
+        from gpuwidget.loading import load
+
+        if Path(self._entry.path).exists():
+            self._recording = load(self._entry.path, label=self._entry.label, **self._entry.hints)
+        return self._recording
+
+    def _open_journal(self) -> None:
+        return None
+
+    def _is_growing(self) -> bool:
+        return not self._closed
+
+    def _text(self) -> str:
+        from gpuwidget.report.summary import summary_text
+
+        return summary_text(self._recording)
 
 
 class FollowingPanel(Panel):
@@ -101,3 +142,6 @@ class SavedPanel(Panel):
 
     def _open_journal(self) -> None:
         return None
+
+    def _is_growing(self) -> bool:
+        return False

@@ -83,7 +83,7 @@ class LivePanel(Panel):
         if not self._session.running:
             joining.leave(self._session)
         if self._widget:
-            self._widget.notice = panel_sessions.unwritable_notice(self._session)
+            self._widget.notify(panel_sessions.unwritable_notice(self._session))
 
     def _text(self) -> str:
         recording, deadline = self.recording, time.monotonic() + FIRST_SAMPLE_TIMEOUT

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from gpuwidget.recording.model import Recording
 
 PANEL_MIME = "application/vnd.gpuwidget.panel+json"
-WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
 SETTLING_SECONDS = 3.0
 SHORTEST_PAUSE = 10.0
 BUSY_PAUSE = 120.0
@@ -34,12 +33,20 @@ class Outputs:
     """The two outputs of one panel. `fixed` says that its recording cannot change, so one picture is enough.
 
     Otherwise a new picture follows each cell, and comes now and then during a long one. None comes while the
-    kernel is left alone, since every message would keep a hub from culling it.
+    kernel is left alone, since every message would keep a hub from culling it, except one when the run ends.
+    With the sidebar's extension, the page also takes a picture whenever the notebook is saved.
     """
 
     def __init__(
-        self, shell: Any, entry: PanelEntry, recording: "Callable[[], Recording]", *, fixed: bool
+        self,
+        shell: Any,
+        entry: PanelEntry,
+        recording: "Callable[[], Recording]",
+        is_growing: Callable[[], bool],
+        *,
+        fixed: bool,
     ) -> None:
+        self._is_growing = is_growing
         self._shell, self._entry, self._recording, self._fixed = shell, entry, recording, fixed
         self._publisher = shell.display_pub  # kept, since %%capture swaps the shell's for a while
         self._live_id, self._picture_id = secrets.token_hex(8), secrets.token_hex(8)
@@ -59,15 +66,17 @@ class Outputs:
 
     def show(self, widget: "PanelWidget", *, served: bool) -> None:
         """Put both outputs under the running cell. `served` tells the page that the server can stream the panel."""
-        entry, reference = self._entry, {"version_major": 2, "version_minor": 1, "model_id": widget.model_id}
+        entry = self._entry
         widget.picture = entry.id
-        live = {
+        # In Colab, anywidget's metadata names the widget manager that can show it.
+        reference, metadata = widget._repr_mimebundle_() or ({}, {})
+        live = reference | {
             PANEL_MIME: {"id": entry.id, "dock": entry.dock, "served": served},
-            WIDGET_MIME: reference,
             "text/plain": "gpuwidget panel",
         }
-        for bundle, display_id in ((live, self._live_id), (self._picture, self._picture_id)):
-            self._shell.display_pub.publish(bundle, metadata={}, transient={"display_id": display_id})
+        publish = self._shell.display_pub.publish
+        publish(live, metadata=metadata, transient={"display_id": self._live_id})
+        publish(self._picture, metadata={}, transient={"display_id": self._picture_id})
 
     def close(self, *, draw: bool) -> None:
         """Leave the final picture, and no reference to a widget that is gone."""
@@ -98,16 +107,20 @@ class Outputs:
     def _keep_drawing(self) -> None:
         """Draw once the cells have been quiet for a moment, and no more often than the pictures' cost allows."""
         drawn_at, cost, stale = -BUSY_PAUSE / DRAWING_SHARE, 0.0, True
+        was_growing = True
         while not self._closed.is_set():
             share, pause = (
                 (DRAWING_SHARE, BUSY_PAUSE) if self._cell_running else (10 * DRAWING_SHARE, SHORTEST_PAUSE)
             )
             left = max(SETTLING_SECONDS, drawn_at + max(pause, cost / share) - time.monotonic())
-            if self._changed.wait(left if stale else None):
+            if self._changed.wait(left if stale else SHORTEST_PAUSE):
                 self._changed.clear()
                 stale = True
                 continue
-            stale = self._cell_running
+            if not stale:
+                stale = self._is_growing() != was_growing
+                continue
+            stale, was_growing = self._cell_running, self._is_growing()
             with suppress(OSError, ValueError):
                 bundle, cost = picture.draw_in_child(self._entry)
                 with self._lock:

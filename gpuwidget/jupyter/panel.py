@@ -3,19 +3,20 @@
 Widget libraries are imported only when they are needed, so that a live panel's sampler starts first.
 """
 
+import math
 import os
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpuwidget.instrument.shell import current_shell
+from gpuwidget.jupyter import marimo
 from gpuwidget.jupyter.registry import OWN_GPUS, PanelEntry, Registry, own_registry
 from gpuwidget.sampling.client.poller import Latest, Poller, latest_of
 
 if TYPE_CHECKING:
     from gpuwidget.jupyter.outputs import Outputs
     from gpuwidget.jupyter.widget import PanelWidget
-    from gpuwidget.live.feed import FeedOpener
+    from gpuwidget.jupyter.widget_streams import Deliver, WidgetStream
     from gpuwidget.recording.model import Recording
 
 open_panels: list["Panel"] = []
@@ -64,7 +65,7 @@ class Panel(Poller):
         from gpuwidget.jupyter.widget import PanelWidget
 
         if self._widget is None:
-            self._widget = PanelWidget(self._source, self._entry.idle_timeout, growing=not self._is_final)
+            self._widget = PanelWidget(self._open_stream, growing=not self._is_final)
         return self._widget
 
     def save(self, path: str | os.PathLike[str], *, label: str | None = None) -> None:
@@ -102,16 +103,20 @@ class Panel(Poller):
     def _is_final(self) -> bool:
         return self._closed or not self._can_grow
 
-    def _source(self) -> "FeedOpener":
-        from gpuwidget.live.feed import FeedOpener
+    def _open_stream(self, deliver: "Deliver") -> "WidgetStream":
+        from gpuwidget.jupyter.widget_streams import FinishedStream, HelperStream
 
-        if self._is_final:
-            return FeedOpener("saved", self.recording)
-        return FeedOpener(self._entry.mode, Path(self._entry.path), self._entry.label)
+        return (
+            FinishedStream(self.recording, deliver) if self._is_final else HelperStream(self._entry, deliver)
+        )
 
     def _open(self, *, dock: bool, idle_timeout: float) -> None:
         """Show the panel for the first time, in place of any that it replaces."""
         shell = current_shell()
+        if (
+            marimo.in_marimo()
+        ):  # we cannot tell when its cells run, so a panel would rest in the middle of one
+            idle_timeout = math.inf
         self._entry = replace(self._entry, dock=dock, idle_timeout=min(idle_timeout, 1e9))
         self._cell, self._shown_in = _cell_identity(shell), _execution_id(shell)
         for older in [older for older in open_panels if self._replaces(older)]:
@@ -129,12 +134,17 @@ class Panel(Poller):
     def _replaces(self, older: "Panel") -> bool:
         """A panel replaces those of its cell's earlier run, and a docked one that shows the same thing."""
         rerun = self._cell is not None and older._cell == self._cell and older._shown_in != self._shown_in
+        rerun = rerun or (older._widget is not None and marimo.has_removed(older._widget))
         return rerun or (
             self._entry.dock and older._entry.dock and older._entry.subject == self._entry.subject
         )
 
     def _show(self) -> None:
         shell = current_shell()
+        if marimo.in_marimo():
+            marimo.show(self.widget)
+            self.widget.push()
+            return
         if not hasattr(shell, "kernel"):
             print(self._text())  # noqa: T201
             return
@@ -143,7 +153,7 @@ class Panel(Poller):
         registry = own_registry()
         served = registry is not None and not self._closed and self._register(registry)
         self._outputs = self._outputs or Outputs(
-            shell, self._entry, lambda: self.recording, fixed=self._is_final
+            shell, self._entry, lambda: self.recording, self._is_growing, fixed=self._is_final
         )
         self._outputs.show(self.widget, served=served)
         # A busy kernel cannot hear the page ask for data, so the widget sends unasked, unless the server streams.
@@ -174,6 +184,10 @@ class Panel(Poller):
         # When `watch()` is a cell's last line, IPython displays the panel that it has just shown itself.
         if _execution_id(current_shell()) != self._shown_in:
             self._show()
+
+    def _display_(self) -> "PanelWidget":
+        """What marimo shows for it. A cell's last value takes the place of what the cell has shown so far."""
+        return self.widget
 
     def __enter__(self) -> "Panel":
         return self

@@ -30,6 +30,8 @@ class PanelEntry:
     title: str | None = None
     """None for the kernel's own GPUs, which go by the notebook's name."""
     label: str | None = None
+    hints: dict[str, Any] = field(default_factory=dict)
+    """The keywords with which `load` opens a log that is followed."""
     channel: str | None = None
     """The name of the socket of the supervisor that samples for the panel, if one does."""
     dock: bool = True
@@ -48,10 +50,18 @@ class PanelEntry:
     created: float = field(default_factory=time.time)
 
     def stream_source(self) -> dict[str, Any]:
-        """What the server's worker needs to stream the panel. An ended panel's journal may have been sealed."""
+        """What the worker needs to stream the panel."""
+        return self._file() | {"idle_timeout": self.idle_timeout}
+
+    def picture_source(self) -> dict[str, Any]:
+        """What `picture.draw_file` needs to draw the panel."""
+        return self._file() | {"panel_id": self.id}
+
+    def _file(self) -> dict[str, Any]:
+        """An ended panel's journal may have been sealed."""
         sealed = sealed_path(Path(self.path)) if self.channel else None
         mode, path = ("saved", str(sealed)) if sealed and sealed.exists() else (self.mode, self.path)
-        return {"mode": mode, "path": path, "label": self.label, "idle_timeout": self.idle_timeout}
+        return {"mode": mode, "path": path, "label": self.label, "hints": self.hints}
 
 
 class Registry:

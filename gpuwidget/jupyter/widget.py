@@ -1,25 +1,20 @@
-"""The panel as an ipywidgets widget: the kernel runs the stream, and the widget's comm carries it."""
+"""The panel as an ipywidgets widget, whose comm carries the panel's stream."""
 
-import logging
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anywidget
 import traitlets
 
+from gpuwidget.jupyter.widget_streams import Deliver, WidgetStream
 from gpuwidget.threads import start_thread
 
-if TYPE_CHECKING:
-    from gpuwidget.live.feed import FeedOpener
-    from gpuwidget.live.stream import Stream
-
 _STATIC = Path(__file__).with_name("static")
-_REPEATS = (2.0, 4.0, 8.0, 16.0)
+_REPEATS = (4.0, 8.0, 16.0)
 """Pauses between snapshots, for a front end that loads its widgets late and misses the first."""
-
-_log = logging.getLogger(__name__)
 
 
 class PanelWidget(anywidget.AnyWidget):
@@ -40,74 +35,65 @@ class PanelWidget(anywidget.AnyWidget):
         sync=True
     )
 
-    def __init__(self, source: "Callable[[], FeedOpener]", idle_timeout: float, *, growing: bool) -> None:
-        """Nothing is read until a page asks, or `push` is called. Only a `growing` run needs a thread."""
+    def __init__(self, open_stream: Callable[[Deliver], WidgetStream], *, growing: bool) -> None:
+        """Nothing is read until a page asks, or `push` is called."""
         super().__init__()
-        self.notice: str | None = None
-        self._growing, self._sequence = growing, 0
+        self._open_stream, self._repeats_due = open_stream, growing
+        self._stream: WidgetStream | None = None
+        self._notice: str | None = None
+        self._sequence = 0
         self._lock = threading.RLock()
         self._heard = threading.Event()
-        self._thread: threading.Thread | None = None
-        self._stream: Stream | None = None
-        self._source, self._idle_timeout = source, idle_timeout
         self.on_msg(self._receive)
 
     def push(self) -> None:
-        """Start sending without being asked."""
-        if not self._growing:
-            self._subscribe()
-        elif self._thread is None:
-            self._thread = start_thread(self._run)
-        else:
-            self._subscribe()
-
-    def _run(self) -> None:
-        try:
-            stream = self._subscribe()
+        """Start sending without being asked, since a busy kernel cannot hear the page. `watch` calls this."""
+        self._start_over(touch=True)
+        if self._repeats_due and not self._heard.is_set():
+            self._repeats_due = False
             start_thread(self._repeat)
-            stream.run()
-        except Exception:  # a thread's traceback would land in whichever cell is running
-            _log.exception("The panel's widget failed")
+
+    def notify(self, notice: str | None) -> None:
+        """Show a standing notice about the sampling, such as "the disk is full"."""
+        self._notice = notice
+        if self._stream:
+            self._stream.notify(notice)
 
     def _repeat(self) -> None:
         for pause in _REPEATS:
             if self._heard.wait(pause):
                 return
-            self._open_stream().subscribe(self._send_message, touch=False)
+            with suppress(OSError):  # a thread's traceback would land in whichever cell is running
+                self._start_over(touch=False)
 
-    def _subscribe(self) -> "Stream":
-        stream = self._open_stream()
-        stream.subscribe(self._send_message)
-        return stream
-
-    def _open_stream(self) -> "Stream":
-        from gpuwidget.live.stream import Stream
-
+    def _start_over(self, *, touch: bool) -> None:
         with self._lock:
-            self._stream = self._stream or Stream(self._source(), self._idle_timeout, lambda: self.notice)
             if self.comm is None:
-                self._stream.close()
-            return self._stream
+                return
+            if self._stream is None:
+                self._stream = self._open_stream(self._deliver)
+                self._stream.notify(self._notice)
+            self._stream.start_over(touch=touch)
 
-    def _send_message(self, content: dict[str, Any], buffers: list[bytes]) -> None:
-        with self._lock:
-            self._sequence += 1
-            self.send(content | {"sequence": self._sequence}, buffers)
+    def _deliver(self, messages: list[bytes]) -> None:
+        """Only one thread calls this: the helper's reader, or for a finished run the kernel's own."""
+        self._sequence += 1
+        self.send({"sequence": self._sequence}, messages)
 
     def _receive(self, widget: object, request: dict[str, Any], buffers: object) -> None:
         self._heard.set()
         if request.get("type") == "hello":
-            self.push()
-        else:
-            self._open_stream().answer(request, self._send_message)
+            self._start_over(touch=True)
+        elif self._stream:
+            self._stream.request(request)
 
     def close(self) -> None:
         """End the stream, and remove the widget from the page."""
         if self.comm is not None:
             self._heard.set()
             self.on_msg(self._receive, remove=True)
-            self.layout.close()
-            super().close()
             with self._lock:
+                self.layout.close()
+                super().close()
                 if self._stream:
                     self._stream.close()

@@ -1,10 +1,12 @@
 """What a panel shows: a live journal, a recording that is being written elsewhere, or a finished one."""
 
+import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +26,18 @@ from gpuwidget.recording.model import Recording
 from gpuwidget.sampling.client.liveness import writer_is_gone
 
 DIAGNOSIS_SECONDS = 1.0
+LOG_SILENCE = 60.0
+"""A log counts as finished once it has not grown for this many seconds beyond two of its intervals."""
 
 Clock = Callable[[], float]
+
+
+def _diagnosed(diagnose: Callable[[], dict[str, Any]]) -> tuple[dict[str, Any] | None, list[str]]:
+    """A diagnosis, or else a notice. A typo in the site file costs the findings, but not the whole panel."""
+    try:
+        return diagnose(), []
+    except Error as error:
+        return None, [f"{error} Until that is mended, there are no findings."]
 
 
 class Feed:
@@ -43,11 +55,13 @@ class Feed:
         split_saved_cells(saved)
         self.run: PanelRun = saved
         last_words = post_mortem(recording)
+        diagnosis, problems = _diagnosed(lambda: diagnose_whole(figures))
+        caveats = [note for note in figures.caveats(simulated=False) if note not in last_words]
         self._status = {
             "state": figures.outcome.state,
-            "notices": [note for note in figures.caveats(simulated=False) if note not in last_words],
+            "notices": [*problems, *caveats],
             "ending": last_words or None,
-            "diagnosis": diagnose_whole(figures),
+            "diagnosis": diagnosis,
         }
 
     def advance(self) -> bool:
@@ -62,6 +76,24 @@ class Feed:
         return self._recording
 
 
+class GrowingLogFeed(Feed):
+    """Another tool's log that has just been seen to grow. It cannot say that it has ended, so its silence does."""
+
+    mode = "follow"
+
+    def __init__(self, recording: Recording, clock: Clock) -> None:
+        super().__init__(recording)
+        self._clock, self._read_at = clock, clock()
+
+    @property
+    def sample_age(self) -> float:  # type: ignore[override]
+        return self._clock() - self._read_at
+
+    def status(self) -> dict[str, Any]:
+        growing = self.sample_age < 2 * self.run.interval + LOG_SILENCE
+        return super().status() | ({"state": "live"} if growing else {})
+
+
 class JournalFeed(Feed):
     """A panel's own journal, or one that is followed."""
 
@@ -72,12 +104,18 @@ class JournalFeed(Feed):
             0.0, time.time() - os.fstat(self._journal.file.fileno()).st_mtime
         )
         self._journal.advance()
-        self._diagnosis = LiveDiagnosis(self._journal, of_this_kernel=self.mode == "local")
         self._breakdowns = CellBreakdowns(self._journal, lambda: self.recording("panel"))
-        self._diagnosed: tuple[float, dict[str, Any] | None] = 0.0, None
+        self._diagnosis: dict[str, Any] | None = None
+        self._problems: list[str] = []
+        self._next_diagnosis = 0.0
         self._abandoned = self._is_abandoned()
         self._ending: list[str] | None = None
         self._last_alive: float | None = None
+
+    @cached_property
+    def _judge(self) -> LiveDiagnosis:
+        """Making it reads the site file, and is tried again while that is wrong."""
+        return LiveDiagnosis(self._journal, of_this_kernel=self.mode == "local")
 
     @property
     def cell_running(self) -> bool:  # type: ignore[override]
@@ -114,16 +152,17 @@ class JournalFeed(Feed):
         if self._over and self._ending is None:
             final = run.recent(run.now - LONGEST_WINDOW)
             self._ending, self._last_alive = post_mortem(final), last_alive(final)
-        if self._clock() >= self._diagnosed[0]:
-            started, diagnosis = time.thread_time(), self._diagnosis.update()
+        if self._clock() >= self._next_diagnosis:
+            started = time.thread_time()
+            self._diagnosis, self._problems = _diagnosed(lambda: self._judge.update())
             pause = max(DIAGNOSIS_SECONDS, min(8.0, 10 * (time.thread_time() - started)))
-            self._diagnosed = self._clock() + pause, diagnosis
+            self._next_diagnosis = self._clock() + pause
         return {
             "state": state,
-            "notices": [*run.state.notices(), *troubles(run)],
+            "notices": [*run.state.notices(), *troubles(run), *self._problems],
             "ending": self._ending or None,
             "lastAlive": self._last_alive if self._ending else None,
-            "diagnosis": self._diagnosed[1],
+            "diagnosis": self._diagnosis,
         } | ({"label": self._label} if self._label else {})
 
     def recording(self, name: str) -> Recording:
@@ -135,15 +174,27 @@ class JournalFeed(Feed):
 
 
 class FeedOpener:
-    """Gives the feed to show. For a path that a job records to, that is first the journal, then the sealed
-    file, and a new journal if the job is started again."""
+    """Gives the feed to show, which changes with a file that is followed.
+
+    For a path that a job records to, it is first the journal, then the sealed file, and a new journal if the job
+    is started again. Another tool's log is read anew when it has grown, with the `hints` of `load`.
+    """
 
     def __init__(
-        self, mode: str, target: Path | Recording, label: str | None = None, clock: Clock = time.monotonic
+        self,
+        mode: str,
+        target: Path | Recording,
+        label: str | None = None,
+        clock: Clock = time.monotonic,
+        hints: Mapping[str, Any] | None = None,
     ) -> None:
         self._mode, self._target, self._label, self.clock = mode, target, label, clock
+        self._hints = hints or {}
         self._feed: Feed | None = None
-        self._identity: tuple[int, int] | None = None
+        self._identity: tuple[int, ...] | None = None
+        self._unreadable: str | None = None
+        """Why the file cannot be read. It is tried again only when it has changed."""
+        self._next_read = -math.inf
 
     def feed(self) -> Feed:
         """Raises Error if there is nothing that can be read."""
@@ -159,21 +210,38 @@ class FeedOpener:
                 self._feed = self._feed or JournalFeed(self._mode, target, self._label, self.clock)
         except OSError as error:
             raise Error(f"Cannot read {target}: {error.strerror}.") from error
-        if self._feed is None:
-            raise Error(f"{target} no longer exists.")
+        if self._unreadable or self._feed is None:
+            raise Error(self._unreadable or f"{target} no longer exists.")
         return self._feed
 
-    def _follow(self, sealed: Path) -> None:
-        for path in (files.journal_path(sealed), sealed):
+    def _follow(self, whole: Path) -> None:
+        for path in (files.journal_path(whole), whole):
             # Opening it anew also makes NFS show what another node has appended.
             with suppress(FileNotFoundError), path.open("rb") as file:
                 found = os.fstat(file.fileno())
-                identity = found.st_ino, found.st_mtime_ns if path == sealed else 0
-                if identity != self._identity:
-                    self._feed = (
-                        Feed(load(path, label=self._label))
-                        if path == sealed
-                        else JournalFeed("follow", path, self._label, self.clock)
-                    )
-                    self._identity = identity
+                identity = (
+                    (found.st_ino, found.st_size, found.st_mtime_ns) if path == whole else (found.st_ino,)
+                )
+                if identity == self._identity:
+                    return
+                if path != whole:
+                    self._feed, self._unreadable = JournalFeed("follow", path, self._label, self.clock), None
+                elif self.clock() >= self._next_read:
+                    self._read_whole(path)
+                else:
+                    return
+                self._identity = identity
                 return
+
+    def _read_whole(self, path: Path) -> None:
+        """A long log is slow to read, so the pause until the next time grows with the cost."""
+        started = time.thread_time()
+        try:
+            recording = load(path, label=self._label, **self._hints)
+        except Error as error:
+            self._unreadable = str(error)
+        else:
+            grown = self._identity is not None and path.suffix != ".parquet"
+            self._feed = GrowingLogFeed(recording, self.clock) if grown else Feed(recording)
+            self._unreadable = None
+        self._next_read = self.clock() + 20 * (time.thread_time() - started)

@@ -153,7 +153,8 @@ class Stream:
     def _fail(self, reason: str) -> None:
         """The pages keep what they have, and get a snapshot once it works again."""
         empty = PanelRun()
-        status = (self._status or self._plain_status(empty, "saved")) | {"notices": [reason]}
+        status = self._status or self._plain_status(empty, "saved") | {"state": "unreadable"}
+        status = status | {"notices": [reason]}
         for send, current in list(self._pages.items()):
             if status != self._status or (self._feed is None and not current):
                 content, buffers = messages.snapshot(empty)

@@ -265,6 +265,12 @@ class Recording:
 
         watch(self, dock=False)
 
+    def _display_(self) -> object:
+        """What marimo shows for it."""
+        from gpuwidget.jupyter.watch import watch
+
+        return watch(self, dock=False)
+
     def __repr__(self) -> str:
         marks = [mark for mark in ("simulated", "interrupted") if getattr(self, mark)]
         facts = [

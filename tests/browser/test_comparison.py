@@ -47,6 +47,13 @@ def test_a_comparison_shows_its_verdict_and_linked_charts(open_notebook, page, t
     expect(page.get_by_text("progress, %")).to_have_count(4)
     assert notebook.errors == []
 
+    notebook.save()
+    notebook.server.end_kernels()
+    page.reload()
+    notebook.wait_for_kernel()
+    expect(page.get_by_role("img", name="SM active")).to_be_visible()
+    expect(page.locator(".jp-OutputArea")).not_to_contain_text("widget")
+
 
 def test_the_report_switches_its_axis_and_asks_for_nothing_else(page, tmp_path):
     report = tmp_path / "report.html"

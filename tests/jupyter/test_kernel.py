@@ -2,6 +2,7 @@
 
 import json
 
+import psutil
 import pytest
 from jupyter_client import KernelManager
 
@@ -45,17 +46,27 @@ def test_a_watch_outside_any_cell_tracks_later_cells_and_can_be_shown(start_kern
     assert len(shown_panels(kernel.run("panel"))) == 1
 
 
-def test_the_widget_streams_unasked_and_typing_panel_always_shows_it(start_kernel):
+def test_the_widget_streams_unasked_from_a_helper_and_typing_panel_always_shows_it(start_kernel, tmp_path):
     kernel = start_kernel()
     messages = kernel.run("import time, gpuwidget as gw\ngw.watch(interval=0.1)")
     assert [shown["served"] for shown in shown_panels(messages)] == [False]
 
     def update():
-        content = kernel.client.get_iopub_msg(timeout=60)["content"]
-        return content.get("data", {}).get("content", {}).get("blocks")
+        frames = kernel.client.get_iopub_msg(timeout=60)["buffers"]
+        return any(b'"blocks":["raw"' in bytes(frame) for frame in frames)
+
+    def helpers():
+        here = (one for one in psutil.process_iter(["cwd", "cmdline"]) if one.info["cwd"] == str(tmp_path))
+        return [one for one in here if "jupyter.server.worker" in " ".join(one.info["cmdline"] or ())]
 
     wait_for(update)
+    assert kernel.value("{'pandas', 'gpuwidget.live'} & set(__import__('sys').modules) or None") is None
+    (helper,) = helpers()
+    helper.kill()
+    wait_for(lambda: helpers() not in ([], [helper]))
+    wait_for(update)
     kernel.run("panel = _ if isinstance(_, gw.Panel) else gw.watch()\npanel.close()")
+    wait_for(lambda: not helpers())
     messages = kernel.run("panel")
     assert len(shown_panels(messages)) == 1
     assert "Picture taken on" in json.dumps([message["content"] for message in messages])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpuwidget as gw
-from gpuwidget.live import messages
+from gpuwidget.live import feed, messages
 from gpuwidget.live.feed import FeedOpener
 from gpuwidget.live.stream import Stream
 from gpuwidget.units import GIB
@@ -75,6 +75,39 @@ def test_a_missing_file_is_said_once_and_shown_when_it_comes(journal, tmp_path):
     assert (page.messages, "no longer exists" in page.status["notices"][0]) == (1, True)
     journal().run(2, BUSY, page)
     assert (page.status["state"], page.status["notices"], len(page.rows())) == ("live", [], 2)
+
+
+def test_a_damaged_file_is_unreadable_and_is_read_once_and_a_log_is_followed_until_it_falls_silent(
+    tmp_path, monkeypatch
+):
+    log, now, reads = tmp_path / "smi.csv", [0.0], []
+    monkeypatch.setattr(feed, "load", lambda *given, **hints: reads.append(1) or gw.load(*given, **hints))
+    log.write_text("no log")
+    page = Page(Stream(FeedOpener("follow", log, clock=lambda: now[0], hints={"interval": 2}), 1e9))
+
+    def after(seconds, text=None):
+        if text:
+            log.write_text(text)
+        now[0] += seconds
+        page.stream.turn()
+        return page.status["state"], len(page.rows())
+
+    assert (after(100), len(reads)) == (("unreadable", 0), 1)
+    assert "smi.csv is not" in page.status["notices"][0]
+    assert after(100, "index, utilization.gpu [%]\n" + "0, 5 %\n" * 3) == ("live", 3)
+    assert after(100, "index, utilization.gpu [%]\n" + "0, 5 %\n" * 5) == ("live", 5)
+    assert (after(100), page.status["interval"], page.status["notices"][1:]) == (("finished", 5), 2, [])
+
+
+@pytest.mark.parametrize("mode", ["local", "saved"])
+def test_a_typo_in_the_site_file_is_a_notice_above_the_samples(journal, tmp_path, monkeypatch, mode):
+    (tmp_path / "site.toml").write_text("[treshold]")
+    monkeypatch.setenv("GPUWIDGET_CONFIG", str(tmp_path / "site.toml"))
+    written = journal()
+    written.run(20, BUSY)
+    page = written.page(mode)
+    assert (len(page.rows()), page.status["diagnosis"]) == (20, None)
+    assert any("treshold" in notice for notice in page.status["notices"])
 
 
 def test_a_killed_job_reads_interrupted_and_its_next_start_is_picked_up(journal):

@@ -28,10 +28,17 @@ def routes(kernel, panel):
         ("PATCH", f"{kernel.route}/{panel}", "write kernels"),
         ("DELETE", f"{kernel.route}/{panel}", "write kernels"),
         ("GET", "gpuwidget/recordings", "read contents"),
+        ("GET", "gpuwidget/recordings/parts?path=run.parquet", "read contents"),
         ("POST", "gpuwidget/comparison", "read contents"),
+        ("GET", f"{kernel.route}/{panel}/picture", "execute kernels"),
         ("SOCKET", f"{kernel.route}/{panel}/stream", "execute kernels"),
         ("SOCKET", "gpuwidget/recordings/stream?path=run.parquet", "read contents"),
     ]
+
+
+def compare(server, *paths):
+    runs = [{"path": path, "label": None, "span": None} for path in paths]
+    return server.request("gpuwidget/comparison", "POST", {"runs": runs})
 
 
 def test_every_route_needs_a_login_a_permission_and_our_origin(servers, start_kernel, driver, tmp_path):
@@ -68,10 +75,8 @@ def test_only_what_the_contents_manager_serves_is_read_or_written(server):
     outside = server.folder.parent / "outside.parquet"
     for path in ("../outside.parquet", str(outside), ".hidden/run.parquet", ".run.parquet", "", "a%00b"):
         assert socket_status(server, f"gpuwidget/recordings/stream?path={path}") in (400, 404), path
-        assert server.request("gpuwidget/comparison", "POST", {"paths": ["run.parquet", path]})[0] in (
-            400,
-            404,
-        )
+        assert compare(server, "run.parquet", path)[0] in (400, 404), path
+        assert server.request(f"gpuwidget/recordings/parts?path={path}")[0] in (400, 404), path
     for folder in ("..", ".hidden"):
         assert server.request(f"gpuwidget/recordings?folder={folder}")[0] == 404
     assert ".run.parquet" not in json.dumps(server.request("gpuwidget/recordings")[1])
@@ -84,6 +89,8 @@ def test_only_what_the_contents_manager_serves_is_read_or_written(server):
         (str(outside), ""),
         (".copy", ""),
         (".hidden/copy", ""),
+        ("   ", ""),
+        (" .parquet", ""),
     ]:
         assert "error" in page.ask("save", path=typed, folder=folder), typed
     assert set(server.folder.parent.rglob("*.parquet")) == before
@@ -97,11 +104,9 @@ def test_recordings_are_listed_and_compared_and_the_server_imports_nothing_heavy
     (folder / "broken.parquet").write_bytes(b"PAR1 and no more")
     listed = {one["name"]: one for one in server.request("gpuwidget/recordings?folder=study")[1]["result"]}
     assert (listed["100.parquet"]["label"], listed["broken.parquet"]["state"]) == ("full", "unreadable")
-    report = server.request(
-        "gpuwidget/comparison", "POST", {"paths": ["study/130.parquet", "study/100.parquet"]}
-    )[1]
+    report = compare(server, "study/130.parquet", "study/100.parquet")[1]
     assert "&lt;b&gt;slice" in report["result"]
-    status, answer = server.request("gpuwidget/comparison", "POST", {"paths": ["study/broken.parquet"] * 2})
+    status, answer = compare(server, "study/broken.parquet", "study/broken.parquet")
     assert (status, "broken.parquet" in answer["error"]) == (400, True)
     if sys.platform == "linux":
         loaded = " ".join(part.path for part in server.process.memory_maps())

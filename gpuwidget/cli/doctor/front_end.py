@@ -45,7 +45,9 @@ def check_front_end() -> FrontEnd:
     server, prefix, environment = _find_server()
     ours = [Path(sys.prefix, "share/jupyter")]
     theirs = _data_folders(prefix, environment)
-    extensions = [_check(name, _version(name, theirs), _version(name, ours)) for name in _EXTENSIONS]
+    has_own_scales = _series(_version("bqplot", theirs) or "") == "0.5"  # that of bqplot 0.12
+    needed = [name for name in _EXTENSIONS if not (name == "bqscales" and has_own_scales)]
+    extensions = [_check(name, _version(name, theirs), _version(name, ours)) for name in needed]
     packages = " ".join(_EXTENSIONS[extension.name] for extension in extensions if extension.problem)
     remedy = (
         f"Install {packages} where Jupyter itself runs, at the kernel's versions (pip install --user works "

@@ -108,6 +108,17 @@ class PanelHandler(_ApiHandler):
         self.finish(json.dumps({"result": None}))
 
 
+class PictureHandler(_ApiHandler):
+    """GET draws the picture of a panel that a saved notebook keeps."""
+
+    @web.authenticated
+    async def get(self, kernel_id: str, panel_id: str) -> None:
+        if not await self.may("execute", "kernels"):  # it shows what the panel's stream would
+            raise web.HTTPError(403)
+        _, entry = await self.find_panel(kernel_id, panel_id)
+        self.finish_call(await self.worker.call("picture", **await asyncio.to_thread(entry.picture_source)))
+
+
 class RecordingsHandler(_ApiHandler):
     """GET lists the recordings of a folder, without those that Jupyter would not serve."""
 
@@ -133,8 +144,24 @@ class RecordingsHandler(_ApiHandler):
         return True
 
 
+class PartsHandler(_ApiHandler):
+    """GET lists the cells and spans of a recording."""
+
+    auth_resource = "contents"
+
+    @web.authenticated
+    @authorized
+    async def get(self) -> None:
+        path = await served_paths.served_run(
+            self.contents_manager, self.get_query_argument("path", strip=False)
+        )
+        self.finish_call(await self.worker.call("list_parts", path=str(path)))
+
+
 class ComparisonHandler(_ApiHandler):
     """POST compares the recordings that it names, and answers with the HTML report."""
+
+    _FORM = 'Give {"runs": [{"path": ..., "label": ..., "span": ...}, ...]}. A label and a span may be null.'
 
     @web.authenticated
     async def post(self) -> None:
@@ -142,12 +169,20 @@ class ComparisonHandler(_ApiHandler):
             "read", "contents"
         ):  # a POST would need write permission, but this one only reads
             raise web.HTTPError(403)
-        body = self.get_json_body()
-        named = body.get("paths") if isinstance(body, dict) else None
-        if not isinstance(named, list) or not all(isinstance(path, str) for path in named):
-            raise web.HTTPError(400, 'Give {"paths": [...]}, the recordings to compare.')
-        on_disk = [str(await served_paths.served_file(self.contents_manager, path)) for path in named]
-        self.finish_call(await self.worker.call("compare", paths=on_disk))
+        match self.get_json_body():
+            case {"runs": list(runs)}:
+                self.finish_call(
+                    await self.worker.call("compare", runs=[await self._find(run) for run in runs])
+                )
+            case _:
+                raise web.HTTPError(400, self._FORM)
+
+    async def _find(self, run: object) -> dict[str, str | None]:
+        match run:
+            case {"path": str(path), "label": str() | None as label, "span": str() | None as span}:
+                on_disk = await served_paths.served_run(self.contents_manager, path)
+                return {"path": str(on_disk), "label": label, "span": span}
+        raise web.HTTPError(400, self._FORM)
 
 
 class _StreamHandler(WebSocketMixin, _Handler, websocket.WebSocketHandler):
@@ -223,19 +258,11 @@ class FileStreamHandler(_StreamHandler):
     async def prepare_stream(self, *route: str) -> None:
         if not await self.may("read", "contents"):
             raise web.HTTPError(403)
-        path = self.get_query_argument("path", strip=False).removesuffix(".journal")
-        try:
-            on_disk = await served_paths.served_file(self.contents_manager, f"{path}.journal")
-            on_disk = on_disk.with_suffix("")
-        except web.HTTPError:
-            on_disk = await served_paths.served_file(self.contents_manager, path)
-        source = {
-            "mode": "follow",
-            "path": str(on_disk),
-            "label": None,
-            "idle_timeout": PanelEntry.idle_timeout,
-        }
-        self._subscription = str(on_disk), source, lambda: False
+        found = await served_paths.served_run(
+            self.contents_manager, self.get_query_argument("path", strip=False)
+        )
+        on_disk = str(found).removesuffix(".journal")
+        self._subscription = on_disk, PanelEntry("follow", on_disk, on_disk).stream_source(), lambda: False
 
 
 _PANELS = r"/gpuwidget/kernels/([\w-]+)/panels"
@@ -243,6 +270,8 @@ ROUTES: list[tuple[str, type[_Handler]]] = [
     (_PANELS, PanelsHandler),
     (rf"{_PANELS}/(\w+)", PanelHandler),
     (rf"{_PANELS}/(\w+)/stream", PanelStreamHandler),
+    (rf"{_PANELS}/(\w+)/picture", PictureHandler),
+    ("/gpuwidget/recordings/parts", PartsHandler),
     ("/gpuwidget/recordings", RecordingsHandler),
     ("/gpuwidget/recordings/stream", FileStreamHandler),
     ("/gpuwidget/comparison", ComparisonHandler),

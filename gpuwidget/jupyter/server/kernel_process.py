@@ -54,9 +54,7 @@ def _process_on_port(launcher: psutil.Process, port: int) -> psutil.Process | No
     for pid in (launcher.pid, *processes.descendants(launcher.pid)):
         with suppress(psutil.Error):
             process = psutil.Process(pid)
-            if any(
-                one.status == psutil.CONN_LISTEN and one.laddr[1:] == (port,)
-                for one in process.net_connections("tcp")
-            ):
+            sockets = process.net_connections if psutil.version_info >= (6,) else process.connections
+            if any(one.status == psutil.CONN_LISTEN and one.laddr[1:] == (port,) for one in sockets("tcp")):
                 return process
     return None

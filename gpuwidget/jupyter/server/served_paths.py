@@ -27,6 +27,15 @@ async def served_file(contents: Any, path: str) -> Path:
     return found
 
 
+async def served_run(contents: Any, path: str) -> Path:
+    """The file that holds a run now: its journal while a job writes it, and else the recording or log itself."""
+    path = path.removesuffix(".journal")
+    try:
+        return await served_file(contents, f"{path}.journal")
+    except HTTPError:
+        return await served_file(contents, path)
+
+
 async def save_target(contents: Any, folder: str, typed: str) -> Path:
     """A name typed after Save, which starts from the notebook's folder unless it is absolute. Raises Error."""
     try:

@@ -1,16 +1,21 @@
-"""The process that runs the server's streams, so that no table is read in its event loop. It ends with its input."""
+"""The process that runs panels' streams, so that no table is read in the server's event loop or in a kernel.
+
+The server starts one for its sidebars, and a kernel one for its widgets. It ends with its input.
+"""
 
 import json
 import os
-import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from gpuwidget.cache import log_to_stderr
+from gpuwidget.errors import Error
+from gpuwidget.jupyter import picture
 from gpuwidget.jupyter.server.worker_link import FRAME_HEADER, pack
 from gpuwidget.live.feed import FeedOpener
 from gpuwidget.live.stream import Stream, sentence
@@ -23,14 +28,30 @@ def _list_folder(folder: str) -> object:
     return list_folder(Path(folder))
 
 
-def _compare(paths: list[str]) -> object:
+def _list_parts(path: str) -> object:
+    from gpuwidget.analysis.runs.quick_list import list_parts
+
+    return list_parts(Path(path))
+
+
+def _compare(runs: list[dict[str, Any]]) -> object:
     from gpuwidget.analysis.compare import compare_runs
+    from gpuwidget.analysis.compare.inputs import Given
     from gpuwidget.report.comparison import comparison_page
 
-    return comparison_page(compare_runs(paths, whole_first=True))
+    given = [Given(run["path"], {"label": run["label"]}) for run in runs]
+    spans = [run["span"] for run in runs]
+    if any(spans) and not all(spans):
+        raise Error("Choose a part of every run, or of none: a part cannot be ranked against a whole run.")
+    return comparison_page(compare_runs(given, span=spans, whole_first=True))
 
 
-_CALLS: dict[str, Callable[..., object]] = {"list_folder": _list_folder, "compare": _compare}
+_CALLS: dict[str, Callable[..., object]] = {
+    "list_folder": _list_folder,
+    "list_parts": _list_parts,
+    "compare": _compare,
+    "picture": picture.draw_file,
+}
 
 
 class _Subscriber:
@@ -42,8 +63,8 @@ class _Subscriber:
     def send(self, content: dict[str, Any], buffers: list[bytes]) -> None:
         self._write(pack(content, buffers))
 
-    def subscribe(self) -> None:
-        self.stream.subscribe(self.send)
+    def subscribe(self, *, touch: bool) -> None:
+        self.stream.subscribe(self.send, touch=touch)
         if self._left:  # the page left while its recording was being opened
             self.leave()
 
@@ -53,7 +74,7 @@ class _Subscriber:
 
 
 class Worker:
-    """Carries out the orders of `WorkerLink`. All the pages that show one panel share one stream."""
+    """Carries out the orders of a server or a kernel. All the pages that show one panel share one stream."""
 
     def __init__(self, output: BinaryIO) -> None:
         self._output, self._writing = output, threading.Lock()
@@ -63,7 +84,7 @@ class Worker:
         self.threads = ThreadPoolExecutor(16)
 
     def _write(self, number: int, payload: bytes) -> None:
-        with self._writing, suppress(BrokenPipeError):
+        with self._writing, suppress(ConnectionError):
             self._output.write(FRAME_HEADER.pack(number, len(payload)) + payload)
             self._output.flush()
 
@@ -73,18 +94,17 @@ class Worker:
         match order["do"]:
             case "subscribe":
                 self._notices[key] = order["notice"]
-                page = self._pages[number] = _Subscriber(
-                    self._stream(order), lambda payload: self._write(number, payload)
-                )
-                self.threads.submit(page.subscribe)
-            case "unsubscribe":
+                if number not in self._pages:  # else a widget starts over
+                    self._pages[number] = _Subscriber(self._stream(order), partial(self._write, number))
+                self.threads.submit(self._pages[number].subscribe, touch=order.get("touch", True))
+            case "unsubscribe" if number in self._pages:
                 self._pages.pop(number).leave()
-            case "request":
+            case "request" if number in self._pages:
                 page = self._pages[number]
                 self.threads.submit(page.stream.answer, order["request"], page.send)
             case "notify":
                 self._notices[key] = order["notice"]
-            case "forget":
+            case "forget" if key in self._streams:
                 self._streams.pop(key).close()
             case "call":
                 self.threads.submit(self._call, number, order["name"], order["arguments"])
@@ -92,7 +112,7 @@ class Worker:
     def _stream(self, order: dict[str, Any]) -> Stream:
         key = order["key"]
         if key not in self._streams:
-            source = FeedOpener(order["mode"], Path(order["path"]), order["label"])
+            source = FeedOpener(order["mode"], Path(order["path"]), order["label"], hints=order["hints"])
             stream = self._streams[key] = Stream(source, order["idle_timeout"], lambda: self._notices[key])
             if order["mode"] != "saved":
                 threading.Thread(target=stream.run, daemon=True).start()
@@ -109,12 +129,14 @@ class Worker:
 
 
 def main(settings: str) -> None:
-    """The process's entry point. It reads an order from each line of standard input."""
+    """The process's entry point. It reads an order from each line of standard input, or of a kernel's socket."""
     log_to_stderr()
     os.nice(5)  # the server and the user's work come first
-    worker = Worker(os.fdopen(os.dup(1), "wb"))
+    socket = json.loads(settings).get("socket")
+    worker = Worker(os.fdopen(os.dup(socket or 1), "wb"))
     os.dup2(2, 1)  # a stray print must not land among the frames
-    for line in sys.stdin.buffer:
-        worker.take(json.loads(line))
+    with suppress(ConnectionError), os.fdopen(socket or 0, "rb") as orders:
+        for line in orders:
+            worker.take(json.loads(line))
     worker.threads.shutdown(cancel_futures=True)  # a Save that has begun is finished
     os._exit(0)

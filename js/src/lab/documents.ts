@@ -37,7 +37,12 @@ class RecordingFactory extends ABCWidgetFactory<DocumentWidget> {
   protected createNewWidget(context: DocumentRegistry.Context): DocumentWidget {
     // The model is empty, so it must never be written. A checkpoint would only copy the whole recording.
     const nothing = async () => {};
-    Object.assign(context, { save: nothing, saveAs: nothing, createCheckpoint: nothing });
+    Object.assign(context, {
+      save: nothing,
+      saveAs: nothing,
+      createCheckpoint: nothing,
+      listCheckpoints: async () => [],
+    });
     const content = new Widget();
     content.addClass("gw-document");
     content.disposed.connect(mount(content.node, fileTransport(this.server, context.localPath), { manager }));

@@ -7,6 +7,7 @@ import { CommandToolbarButton, LabIcon } from "@jupyterlab/ui-components";
 import { openRecordings } from "./documents";
 import { NotebookPanels, PANEL_MIME } from "./notebook_panels";
 import { CHARTS_MIME, ChartsRenderer, OutputRenderer } from "./output";
+import { keepPictures } from "./pictures";
 import { Server } from "./server";
 import { Sidebar } from "./sidebar";
 
@@ -56,6 +57,7 @@ function activate(app: JupyterFrontEnd, tracker: INotebookTracker, palette: ICom
     sidebar.add(owner);
     owner.displayed.connect((_, panel) => show(panel));
     owner.changed.connect(revealStandingPanel);
+    keepPictures(owner, server);
     for (const [type, createRenderer] of [
       [PANEL_MIME, () => new OutputRenderer(owner, show)],
       [CHARTS_MIME, () => new ChartsRenderer(notebook)],

@@ -11,6 +11,9 @@ import { SocketTransport } from "./socket";
 
 export const PANEL_MIME = "application/vnd.gpuwidget.panel+json";
 
+const GONE =
+  "The server no longer has this panel. It was restarted, or the panel was closed. gw.last() has its samples.";
+
 /** What `Outputs.show` of gpuwidget/jupyter/outputs.py puts under that type. */
 export interface PanelOutput {
   id: string;
@@ -97,6 +100,7 @@ export class NotebookPanels {
       address,
       () => this.folder,
       () => this.refresh(),
+      async () => (await this.server.lacks(address)) && GONE,
     );
     return Object.assign(socket, { goToLine: (line: CellLine) => this.goToLine(line) });
   }

@@ -91,7 +91,7 @@ export class Server {
 
   /** The report, as a page of HTML. */
   compare(runs: ComparedRun[]): Promise<string> {
-    return this.call("POST", "comparison", { runs, paths: runs.map(({ path }) => path) });
+    return this.call("POST", "comparison", { runs });
   }
 
   picture(kernel: string, panel: string): Promise<Picture> {

@@ -26,7 +26,7 @@ export class SocketTransport implements Transport {
     /** Called when the run's state changes, or the connection is lost. */
     private onChange: () => void,
     /** Gives a sentence for the user if the stream no longer exists, so that trying again is of no use. */
-    private whyGone: () => Promise<string | false> = async () => false,
+    private whyGone: () => Promise<string | false>,
   ) {}
 
   subscribe(listener: Listener): () => void {

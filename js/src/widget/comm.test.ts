@@ -1,5 +1,6 @@
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import type { Message, Update } from "../panel/protocol";
+import { frame } from "../panel/tests/frame";
 import { CommTransport, type Model } from "./comm";
 
 beforeEach(() => void vi.useFakeTimers());
@@ -14,7 +15,9 @@ function connected() {
   const tell = (sequence: number, snapshot: boolean, cellRunning?: boolean, more = {}) => {
     const status =
       cellRunning === undefined ? undefined : { state: "live", mode: "local", cellRunning, ...more };
-    handlers.get("msg:custom")?.({ type: "update", sequence, snapshot, age: 0, status }, []);
+    handlers.get("msg:custom")?.({ sequence }, [
+      new DataView(frame({ type: "update", snapshot, age: 0, status })),
+    ]);
   };
   const listen = () => transport.subscribe({ message: (message) => heard.push(message), connection() {} });
   return { transport, kernel, sent, heard, tell, listen };

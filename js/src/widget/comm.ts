@@ -1,5 +1,6 @@
 // The stream through the widget's comm, for front ends that have no server with our extension.
 
+import { unpack } from "../panel/frames";
 import {
   isOver,
   type Listener,
@@ -15,7 +16,7 @@ export interface Model {
   get(name: "picture"): string;
   on(event: string, callback: (...parts: never[]) => void): void;
   send(content: object): void;
-  /** VS Code's and Colab's have no kernel. */
+  /** VS Code's, Colab's and marimo's have no kernel. */
   widget_manager: { kernel?: { id: string; status: string } | null };
 }
 
@@ -38,13 +39,15 @@ export class CommTransport implements Transport {
 
   constructor(private model: Model) {
     this.kernelId = model.widget_manager.kernel?.id;
-    model.on("msg:custom", (message: Message & { sequence: number }, buffers: DataView[]) => {
-      const missedSome = message.sequence !== this.sequence + 1;
-      this.sequence = message.sequence;
+    model.on("msg:custom", ({ sequence }: { sequence: number }, frames: ArrayBufferView[]) => {
+      const messages = frames.map(unpack);
+      const missedSome = sequence !== this.sequence + 1;
+      this.sequence = sequence;
       // What was missed may have said that the cell is over, and a status is sent only when it changes.
       if (missedSome && this.status) this.status = { ...this.status, cellRunning: false };
-      this.receive(message, buffers ?? []);
-      if (missedSome && this.listeners.size && !(message.type === "update" && message.snapshot)) this.greet();
+      for (const [message, buffers] of messages) this.receive(message, buffers);
+      const startedOver = messages.some(([message]) => message.type === "update" && message.snapshot);
+      if (missedSome && this.listeners.size && !startedOver) this.greet();
       this.flush();
     });
     // anywidget's abort signal misses a kernel's restart.

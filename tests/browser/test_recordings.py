@@ -1,0 +1,117 @@
+"""Files in JupyterLab: the list of recordings, the file browser, and what a saved notebook keeps."""
+
+import json
+import os
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+import gpuwidget as gw
+from gpuwidget.units import GIB
+from tests.browser.jupyter import BUSY
+from tests.helpers import wait_for
+
+pytestmark = pytest.mark.slow
+LOG_HEADER = "timestamp, index, utilization.gpu [%]\n"
+
+
+def log_rows(seconds, level):
+    return "".join(f"2025/01/01 10:00:{second:02}.000, 0, {level} %\n" for second in seconds)
+
+
+def test_runs_of_two_folders_are_named_narrowed_and_compared_and_files_open(
+    open_notebook, driver, monkeypatch
+):
+    driver.gpu()
+    for name, value in driver.environment.items():
+        monkeypatch.setenv(name, value)
+    notebook = open_notebook("")
+    page, sidebar, folder = notebook.page, notebook.sidebar, notebook.server.folder / "browsed"
+    (folder / "trial").mkdir(parents=True)
+    (folder / "smi.csv").write_text(LOG_HEADER + log_rows(range(5), 40))
+    (folder / "damaged.parquet").write_bytes(b"PAR1 and no more")
+
+    def train(recorder):
+        with gw.span("train"):
+            wait_for(
+                lambda: (
+                    list(recorder.recording.spans["name"]) == ["train"] and recorder.recording.duration > 1
+                )
+            )
+
+    with gw.record(folder / "first.parquet", interval=0.2) as recorder:
+        train(recorder)
+    notebook.command("apputils:change-theme", theme="JupyterLab Dark")
+    notebook.command("gpuwidget:open")
+    expect(sidebar).to_be_focused()
+    with gw.record(folder / "trial/job.parquet", interval=0.2) as recorder:
+        train(recorder)
+        notebook.button("Recordings").click()
+        notebook.button("browsed/").click()
+        sidebar.get_by_label("Compare first.parquet").check()
+        notebook.button("trial/").click()
+        sidebar.get_by_label("Compare job.parquet.journal").check()
+        expect(sidebar.get_by_role("combobox")).to_have_count(2)
+    sidebar.get_by_label("Name of browsed/trial/job.parquet").fill("two workers")
+    sidebar.get_by_label("Part of browsed/first.parquet").select_option("train")
+    notebook.button("Compare").click()
+    report = page.frame_locator(".gw-report").locator("body")
+    expect(report).to_contain_text("two workers")
+    expect(report).to_contain_text("Compared within 'train'")
+    expect(report).to_have_css("color", "rgb(255, 255, 255)")
+    report.get_by_role("heading").first.click()
+    page.keyboard.press("Escape")
+    expect(page.locator(".jp-Dialog")).to_have_count(0)
+
+    state = notebook.panel.locator(".gw-state")
+    notebook.button("browsed").click()
+    sidebar.get_by_role("button", name="damaged.parquet").click()
+    expect(state).to_have_text("unreadable")
+    expect(notebook.panel).not_to_contain_text("No GPU")
+    notebook.button("Recordings").click()
+    sidebar.get_by_text("Files that may be logs").click()
+    notebook.button("smi.csv").click()
+    expect(notebook.gauge("Busy")).to_have_text("40")
+    with (folder / "smi.csv").open("a") as log:
+        log.write(log_rows(range(5, 10), 80))
+    expect(notebook.gauge("Busy")).to_have_text("80")
+    notebook.button("Recordings").click()
+    deleted = sidebar.get_by_role("button", name=re.compile("^first.parquet"))
+    expect(deleted).to_be_visible()
+    (folder / "first.parquet").unlink()
+    deleted.click()
+    expect(sidebar).to_contain_text("first.parquet no longer exists")
+
+    before = (folder / "trial/job.parquet").read_bytes()
+    notebook.command("filebrowser:go-to-path", path="browsed/trial")
+    page.locator(".jp-DirListing-item", has_text="job.parquet").dblclick()
+    expect(page.locator(".gw-document .gw-state")).to_contain_text("finished")
+    notebook.save()
+    assert (folder / "trial/job.parquet").read_bytes() == before
+    assert os.listdir(folder / "trial") == ["job.parquet"]  # noqa: PTH208
+    notebook.command("apputils:change-theme", theme="JupyterLab Light")
+    expect(page.locator("body")).to_have_attribute("data-jp-theme-light", "true")
+
+
+def test_a_notebook_saved_after_a_reload_and_a_death_has_the_last_picture(open_notebook, driver):
+    gpu = driver.gpu(mem_used=4 * GIB)
+    notebook = open_notebook(
+        "import gpuwidget as gw\ngw.watch(interval=0.2)", f"{BUSY}\nos.kill(os.getpid(), 9)"
+    )
+    page = notebook.page
+    notebook.run(0)
+    notebook.start(1)
+    expect(notebook.gauge("Memory")).to_have_text("4.0")
+    notebook.save()
+    page.reload()
+    gpu.set(mem_used=78 * GIB)
+    expect(notebook.gauge("Memory")).to_contain_text("78")
+    notebook.stop_spinning()
+    expect(notebook.panel.get_by_role("alert").first).to_contain_text("died")
+    notebook.save()
+    saved = json.loads((notebook.server.folder / notebook.name).read_text())["cells"][0]["outputs"][1]["data"]
+    page_text = "".join(saved["text/html"])
+    assert re.search("peak memory 78.0\N{NO-BREAK SPACE}GiB", page_text)
+    assert "died" in page_text
+    assert "went on" not in page_text
