@@ -70,12 +70,15 @@ class Column(NamedTuple):
         The unit must fit too: "Memory used (%)" is not the "memory used" that is measured in bytes.
         """
         dimensions = {UNITS[self.unit][0]} if self.unit else {None, "s"}
-        for key in self.keys.split():
-            spellings = (key, f"gpu{key}", f"{key}gpu") if self.unit else (key,)
+        keys = self.keys.split()
+        # Where a header has both gpu_power and power, the second is something else's.
+        with_gpu = [spelling for key in keys for spelling in (f"gpu{key}", f"{key}gpu")] if self.unit else []
+        present = {heading.key for heading in header}
+        for key in filter(present.__contains__, (*with_gpu, *keys)):
             units = {
                 n: UNITS.get(heading.unit or self.unit or "", (None, 1.0))
                 for n, heading in enumerate(header)
-                if heading.key in spellings
+                if heading.key == key
             }
             if found := [(n, scale) for n, (dimension, scale) in units.items() if dimension in dimensions]:
                 return found
@@ -109,7 +112,6 @@ _COMMON = (
     Column("mem_util", "utilizationmemory utilizationmem utilmemory utilmem", "%"),
     Column("mem_util", "memoryutilization memoryutil memutil", "%"),
     Column("mem_used", "memoryused memused usedmemory fbused fbusd vramused usedvram", "mib"),
-    Column("mem_used", "gpumem gpumemory vram", "mib"),
     Column("engine_active", "grengineactive engineactive gractive gract", "%"),
     Column("sm_active", "smactive smactivity smact", "%"),
     Column("sm_occupancy", "smoccupancy smocc", "%"),
@@ -168,7 +170,7 @@ _BY_TOOL = {
         Column("pcie_rx", "rxpci", "mb/s"),
     ),
     "dcgmi dmon": (
-        Column("index", "entity gpu", pattern=r"^(gpu(-c?i)?)?\d{1,9}$"),
+        Column("index", "entity entityid gpu", pattern=r"^(gpu(-c?i)?)?\d{1,9}$"),
         *map(_dcgmi_column, dcgm.FIELDS),
     ),
     "rocm-smi": (
@@ -225,11 +227,14 @@ def columns_of(tool: str | None = None) -> tuple[Column, ...]:
     own = _BY_TOOL.get(tool or "", ())
     taken = {key for column in own for key in column.keys.split()}
     # rocm-smi's "GPU ID" is a product code, so a tool that names its devices in its own way gets no other way.
-    named = {column.target for column in own if column.unit is None}
+    left_out = {column.target for column in own if column.unit is None}
+    # What these names mean depends on who wrote them, which only the readers of NVIDIA's logs weigh.
+    if tool in ("rocm-smi", "amd-smi", "xpu-smi", "intel_gpu_top"):
+        left_out |= {"mem_util", *RATIOS}
     common = (
         column._replace(keys=" ".join(key for key in column.keys.split() if key not in taken))
         for column in _COMMON
-        if column.target.removeprefix("possible_") not in named
+        if column.target.removeprefix("possible_") not in left_out
     )
     return tuple(column for column in (*own, *common) if column.target)
 

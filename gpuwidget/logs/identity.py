@@ -196,7 +196,7 @@ def _natural_order(device: Device) -> tuple[str, list[int], str, int]:
 
 def _places_in_round(rows: pd.DataFrame, breaks: Integers, notes: list[str]) -> Integers:
     """Each row's place in its round, from the first sign of rounds that the log gives."""
-    signs = [np.searchsorted(breaks, rows["line"].to_numpy())]
+    signs: list[Integers] = [np.searchsorted(breaks, rows["line"].to_numpy())]
     if "time" in rows:
         signs.insert(0, _bursts(rows["time"].to_numpy()))
     for groups in signs:

@@ -49,7 +49,7 @@ class Series(NamedTuple):
 def series_of_result(result: dict[str, Any]) -> Series:
     """One entry of the `result` in an answer from Prometheus. Raises ValueError or TypeError for another shape."""
     points = result["values"] if "values" in result else [result["value"]]
-    labels = {name: str(value) for name, value in result["metric"].items()}
+    labels = {name: str(value) for name, value in result["metric"].items() if value is not None}
     times = np.array([float(time) for time, _ in points])
     return Series(labels, times, pa.array([str(value) for _, value in points], pa.string()))
 
@@ -85,6 +85,8 @@ def series_log(found: list[Series], source: str, node: str, hints: Hints) -> Log
     for (target, from_dcgm), bare in points[points["bare"]].groupby(["target", "from_dcgm"]):
         if target in RATIOS and is_ratio(bare["value"].to_numpy(), from_dcgm=bool(from_dcgm)):
             points.loc[bare.index, "value"] *= 100
+    if odd := int((~points["readable"]).sum()):
+        notes.append(f"{odd} value(s) of the series are not numbers and count as unknown.")
     points = _without_repeats(points[points["value"].notna()], source, notes)
     rows = with_total_memory(
         pd.concat(_device_rows(own).assign(device=code) for code, own in points.groupby("device"))
@@ -190,6 +192,7 @@ def _points(series: Series) -> pd.DataFrame:
             "time": series.times,
             "target": column.target,
             "value": numbers.values * np.where(bare, scale, numbers.scales),
+            "readable": numbers.readable,
             "bare": bare & (heading.unit is None),
             "from_dcgm": heading.written.lower().startswith("dcgm_fi_"),
         }

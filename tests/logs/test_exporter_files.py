@@ -96,6 +96,8 @@ def test_labels_choose_within_a_file_and_are_never_ignored(load):
         ("time,value,GPU_I_ID,UUID\n1750000000,50,1,GPU-a\n1750000000,25,2,GPU-a\n", "time,gract,gi,uuid"),
         ('"Time","GPU 0","GPU 1"\n2025-06-15 15:06:40,50%,25%\n', "engine_active"),
         ('"Time","GPU 0","GPU 0"\n2025-06-15 15:06:40,0.5,0.25\n', "engine_active"),
+        ("GPU 1,Note,Time,GPU 0\n25,ok,1750000000,50\n", "engine_active"),
+        ("time,gpu,value,unit\n1750000000,0,0.5,ratio\n1750000000,1,25,%\n", "engine_active"),
         ("Series;Time;Value\nnode1 GPU 0;1750000000;50\nnode2 GPU 0;1750000000;25\n", "engine_active"),
         (json.dumps(answer([(ACTIVE, {"pod": "a"}, 0.5), (ACTIVE, {"pod": "b"}, 0.25)], False)), ACTIVE),
     ],

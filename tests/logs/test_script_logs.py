@@ -24,6 +24,7 @@ def means(run, metric):
         rounds("device,gpu_power", "cuda:2,100", "cuda:3,200"),
         rounds("gpu,power_w,stage", "2,100,fit", "3,200,fit"),
         rounds("EntityId,POWER,GPUTL", "2,100,9", "3,200,9"),
+        rounds("Entity Id,POWER,GPUTL", "2,100,9", "3,200,9"),
         rounds("gpu2_util,gpu3_util,gpu2_power_w,gpu3_power_w", "9,9,100,200"),
     ],
 )
@@ -54,6 +55,19 @@ def test_activity_is_read_as_ratios_or_as_percent(load, cells, by_columns):
     )
     assert [column(run, f"{name}_active")[0] for name in ("sm", "tensor", "dram")] == [6, 0.5, 4]
     assert (run.devices["name"].tolist(), says(run, "as ratios")) == (["Tesla T4"], cells.startswith("0."))
+
+
+def test_a_total_below_the_rows_does_not_change_their_unit(load):
+    assert column(load(rounds("gpu,sm_active", "0,0.5") + "Total,,3.0\n"), "sm_active") == [50] * 6
+
+
+def test_names_that_amd_uses_too_or_that_lack_gpu_mislead_nobody(load):
+    run = load(rounds("gpu,fb_used,power,gpu_power,sm_active", "0,900,800,250,0.5"))
+    assert (run.devices["vendor"].tolist(), column(run, "sm_active")[0], column(run, "power")[0]) == (
+        ["nvidia"],
+        50,
+        250,
+    )
 
 
 def test_dcgms_names_have_its_units(load):

@@ -34,6 +34,7 @@ _FORMATS = (
     (nvidia_table.HEADER, nvidia_table.read),
     (gpustat.HEADER, gpustat.read),
 )
+_FROM_NVIDIA = r"[,;\t][\s\"]*(dcgm_fi_|(sm|tensor|dram)_active|nvidia ?\w|GPU-[\da-f]{8}-)"
 _LOOK_ALIKES = {
     nvidia_dmon.PMON_HEADER: "is from nvidia-smi pmon, whose rows are processes; log with nvidia-smi dmon instead",
     r"\bpid\b.*\b(used_(gpu_)?memory|gpu_util|max_memory)": "lists processes, not GPUs; log with --query-gpu instead",
@@ -54,11 +55,15 @@ def read_log(path: Path, node: str, hints: Hints) -> Log:
         for header, read in _FORMATS
         if len(bare_head.find(header))
     ]
+    if head.has(
+        _FROM_NVIDIA
+    ):  # Scripts for NVIDIA's GPUs use names that AMD's tools use too, such as fb_used.
+        readers = [one for one in readers if one[0] not in (amd.read_amd_smi, amd.read_rocm_smi)]
     found = {read for read, _ in readers}
     if not found:
         _refuse_unless_about_gpus(head, hints)
     # A job's output often has a snapshot above a script's own log.
-    may_be_scripts = found <= {nvidia_table.read, gpustat.read} or hints.columns
+    may_be_scripts = found <= {nvidia_table.read, gpustat.read, exporter_files.read_csv} or hints.columns
     if named_columns.read_nvidia not in found and may_be_scripts:
         readers.append((named_columns.read_other, False))
 

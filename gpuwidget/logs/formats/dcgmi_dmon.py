@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuwidget.devices import Device
+from gpuwidget.errors import Error
 from gpuwidget.logs.columns import columns_of
 from gpuwidget.logs.hints import Hints
 from gpuwidget.logs.log import Log, tabular_log
@@ -39,6 +40,8 @@ def read(text: Text, hints: Hints) -> Log:
     # "GPU-I 7" is one cell.
     table = Table(text.replacing(rf"\b(GPU(?:-C?I)?){_GAP}(\d+{_GAP})", r"\1\2"), HEADER, spaced=True)
     rows = table.read(columns_of(TOOL))
+    if "index" not in rows:
+        raise Error(f"{text.path} has dcgmi's names, but no column for the device; name that column Entity.")
 
     # A compute instance is a part of a GPU instance, and would count twice beside it.
     labels = [label.lower() for label in rows["index"].cat.categories]

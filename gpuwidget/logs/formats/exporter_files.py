@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuwidget.errors import Error
@@ -31,12 +30,14 @@ _ROW_PER_POINT = (
     rf'|(^[\s"]*|{_GAP})({_VALUE}){_GAP}(.*{_GAP})?({_TELLING})[\s"]*($|[,;\t|])'
 )
 # A series is named by its labels in braces, or by a legend that is little more than a GPU's number.
+_SERIES = r"(\w*\s*\{.*(gpu|uuid|dcgm_fi)\w*=.*\}|([^,;\t|]*\W)?gpu ?\d+)"
 _COLUMN_PER_SERIES = (
-    rf'^[\s",;]*(time|timestamp){_GAP}'
-    r'(\w*\s*\{.*(gpu|uuid|dcgm_fi)\w*=|([^,;\t|]*\W)?gpu ?\d+[\s"]*($|[,;\t|]))'
+    rf'(^[\s"]*|{_GAP})time(stamp)?{_GAP}(.*{_GAP})?{_SERIES}[\s"]*($|[,;\t|])'
+    rf'|(^[\s"]*|{_GAP}){_SERIES}{_GAP}(.*{_GAP})?time(stamp)?[\s"]*($|[,;\t|])'
 )
 CSV_HEADER = f"{_ROW_PER_POINT}|{_COLUMN_PER_SERIES}"
-_SERIES_KEYS = ("metric", "metricname", "series", "field", "fieldname", "labels", "labelsraw", "labelsjson")
+_METRIC_KEYS = ("metric", "metricname", "series", "field", "fieldname")
+_SERIES_KEYS = (*_METRIC_KEYS, "labels", "labelsraw", "labelsjson")
 """Columns that hold a metric's name, a series' labels as text, or both."""
 
 
@@ -93,7 +94,7 @@ def read_csv(text: Text, hints: Hints) -> Log:
         if any(re.fullmatch(_VALUE, heading.written.lower()) for heading in header):
             found += _series_of_rows(others, times[known], hints, unread)
         else:
-            found += _series_of_columns(others, times[known])
+            found += _series_of_columns(others, times[known], unread)
     if not used:
         raise table.no_rows()
     if skipped := int(matches(text.lines, r"[\pL\d]").sum()) - len(table.header_lines) - used:
@@ -103,11 +104,18 @@ def read_csv(text: Text, hints: Hints) -> Log:
     return log
 
 
-def _series_of_columns(columns: list[tuple[Heading, Strings]], times: Floats) -> Iterator[Series]:
+def _series_of_columns(
+    columns: list[tuple[Heading, Strings]], times: Floats, unread: list[str]
+) -> Iterator[Series]:
     """Columns with one legend are different devices, as when "GPU 0" of several hosts is shown."""
     seen = Counter[str]()
     for heading, cells in columns:
         labels = _labels_in(heading.written)
+        if not matches(cells, r"^\s*\d").any() or not (
+            labels.keys() & {"gpu", "legend"} or "{" in heading.written
+        ):
+            unread.append(heading.written)
+            continue
         seen[heading.written] += 1
         if "legend" in labels:
             labels["legend"] += f" {seen[heading.written]}"
@@ -119,17 +127,21 @@ def _series_of_rows(
 ) -> Iterator[Series]:
     """Group the rows by the columns that are labels. The names of the other columns are added to `unread`."""
     wanted = {spelling.lower() for label in (*OWNERS, *hints.label_values) for spelling in spellings(label)}
-    labels, values, has_metric = {}, None, any(heading.key in _SERIES_KEYS[:5] for heading, _ in columns)
+    labels, values, has_metric = {}, None, any(heading.key in _METRIC_KEYS for heading, _ in columns)
+    units: Strings = ""
     for heading, cells in columns:
         column, name = meaning_of(heading), heading.written
         if values is None and re.fullmatch(_VALUE, name.lower()):
             values = cells
+        elif heading.key in ("unit", "units"):
+            units = cells
         elif heading.key in _SERIES_KEYS or name == NAME or (heading.key == "name" and not has_metric):
             labels[f"{NAME}{name}"] = cells
         elif (column and not column.unit) or name.lower() in (*wanted, "instance"):
             labels[name] = cells
         else:
             unread.append(name)
+    values = pc.binary_join_element_wise(values, units, " ")
     frame = pd.DataFrame(
         {
             name: pc.utf8_trim_whitespace(cells).dictionary_encode().to_pandas()
@@ -145,7 +157,7 @@ def _series_of_rows(
         for name in labels:
             if cell := frame[name].iloc[rows[0]]:
                 own = (_labels_in(cell) if name.startswith(NAME) else {name: cell}) | own
-        yield Series(own, times[rows], pa.array(values).take(rows))
+        yield Series(own, times[rows], values.take(rows))
 
 
 def _labels_in(text: str) -> dict[str, str]:

@@ -96,14 +96,15 @@ def read_other(text: Text, hints: Hints) -> Log:
 def _log(table: Table, rows: pd.DataFrame, tool: str) -> Log:
     if not any(name in rows for name in METRICS):
         raise Error(f"{table.text.path} has no column that surely measures GPU use; {GIVE_COLUMNS}")
+    log = tabular_log(table, rows, tool, "nvidia")
     # One script writes all its activity figures in one unit, so a busy SM column settles an idle tensor column.
     if bare := [name for name in RATIOS if name in table.unitless]:
-        from_dcgm = bool(re.match("dcgm|gract$|smact$", table.headings[bare[0]].written, re.IGNORECASE))
-        if is_ratio(rows[bare].to_numpy(), from_dcgm=from_dcgm and len(table.header_lines) > 0):
-            rows[bare] *= 100
-            names = ", ".join(table.headings[name].written for name in bare)
-            table.notes += [] if from_dcgm else [f"The values of {names} were read as ratios, so 1 is 100 %."]
-    return tabular_log(table, rows, tool, "nvidia")
+        names = ", ".join(table.headings[name].written for name in bare)
+        from_dcgm = len(table.header_lines) > 0 and bool(re.match(rf"(?i)dcgm|({_DCGM_TAGS})\b", names))
+        if is_ratio(log.rows[bare].to_numpy(), from_dcgm=from_dcgm):
+            log.rows[bare] *= 100
+            log.notes += [] if from_dcgm else [f"The values of {names} were read as ratios, so 1 is 100 %."]
+    return log
 
 
 def _script_headers(text: Text) -> list[str]:
