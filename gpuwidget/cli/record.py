@@ -1,6 +1,7 @@
 """`gpuwidget record`: records around a command, for a while, or until interrupted."""
 
 import errno
+import math
 import os
 import shutil
 import signal
@@ -22,7 +23,11 @@ from gpuwidget.progress import progress
 from gpuwidget.threads import one_blas_thread, start_thread
 
 if TYPE_CHECKING:
+    from gpuwidget.recording.model import Recording
     from gpuwidget.recording.recorder import Recorder
+
+_SUMMARY_BYTES_PER_ROW = 600
+"""A summary's peak memory is at most about this much for each row of the recording."""
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -170,6 +175,18 @@ def _terminated(received: Collection[int]) -> bool:
     return any(signal.getsignal(number) != signal.SIG_IGN for number in ending)
 
 
+def closing_words(recording: "Recording") -> str:
+    """The brief summary, unless making it could take the job over its memory limit and so fail the job."""
+    from gpuwidget.recording.storage import unread_rows
+    from gpuwidget.report.summary import summary_text
+
+    if unread_rows(recording) * _SUMMARY_BYTES_PER_ROW > recording.info.get("memory_limit", math.inf) / 2:
+        return (
+            "The run is too long to summarise within this job's memory. Use `gpuwidget summary` on the file."
+        )
+    return summary_text(recording, brief=True)
+
+
 def _finish(recorder: "Recorder", *, interrupted: bool, status: int | None = None) -> None:
     """Nothing that fails here may change the command's exit status."""
     try:
@@ -178,9 +195,7 @@ def _finish(recorder: "Recorder", *, interrupted: bool, status: int | None = Non
         )
         with one_blas_thread(), progress(f"Sealing {recorder.path.name}"):
             recording = recorder.stop()
-        from gpuwidget.report.summary import summary_text
-
-        click.echo(summary_text(recording, brief=True), err=True)
+        click.echo(closing_words(recording), err=True)
         if recorder.path.exists():
             tell(f"Saved {recorder.path}")
     except Exception as error:

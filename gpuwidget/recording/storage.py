@@ -184,6 +184,11 @@ class _Unread(Recording):
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
+def unread_rows(recording: Recording) -> int:
+    """How many rows of a long recording that was just sealed are on disk only. It is 0 for any other recording."""
+    return int(recording._source[0].metadata.num_rows) if isinstance(recording, _Unread) else 0
+
+
 def _open(path: Path) -> pq.ParquetFile:
     if path.is_fifo():  # opening it would wait for a writer
         raise ValueError("it is a pipe")
