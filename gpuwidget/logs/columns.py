@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from gpuwidget.logs.numbers import UNITS
@@ -126,7 +126,7 @@ _COMMON = (
     Column("nvlink_rx", "nvlinkrx nvlrx", "b/s"),
     Column("power", "powerdraw powerusage power", "w"),
     Column("power", "powerdrawaverage", "w"),
-    Column("power", "powerdrawinstant powerusageinstant", "w"),
+    Column("power", "powerdrawinstant", "w"),
     Column("energy", "totalenergyconsumption totec", "mj"),
     Column("temperature", "temperature temp tmptr", "c"),
     Column("sm_clock", "clockscurrentsm clockssm smclock clocksm smclk", "mhz"),
@@ -239,6 +239,7 @@ def columns_of(tool: str | None = None) -> tuple[Column, ...]:
     return tuple(column for column in (*own, *common) if column.target)
 
 
+@lru_cache(4096)
 def meaning_of(heading: Heading, tool: str | None = None) -> Column | None:
     """The column that a heading names, or None if the name is not known."""
     return next((column for column in columns_of(tool) if column.positions([heading])), None)

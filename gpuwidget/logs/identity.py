@@ -140,8 +140,9 @@ def _with_boards(devices: list[Device]) -> list[Device]:
             at = boards.setdefault((device.node, device.index or device.id), len(devices))
             if at == len(devices):
                 devices.append(replace(device, gpu_instance=None, profile=None, mem_total=None))
-            board = devices[at] = replace(devices[at], mine=False)
-            index = f"{board.index or list(boards.values()).index(at)}/{device.gpu_instance}"
+            number = devices[at].index or str(list(boards.values()).index(at))
+            board = devices[at] = replace(devices[at], mine=False, index=number)
+            index = f"{number}/{device.gpu_instance}"
             devices[code] = replace(
                 device, kind="slice", parent=board.id, index=index, uuid=None, pci_bus=None, power_limit=None
             )

@@ -161,7 +161,8 @@ def _identities(found: list[Series]) -> pd.DataFrame:
     rows, hosts = [], dict[str, str]()
     for one in found:
         facts: dict[str, str] = {}
-        for label, value in one.labels.items():
+        # `device` is the number in /dev, which need not be the GPU's, and `name` may be a Kubernetes label.
+        for label, value in sorted(one.labels.items(), key=lambda pair: pair[0] in ("device", "name")):
             column = None if label == NAME else meaning_of(Heading.parse(label))
             target = column.target.removeprefix("possible_") if column else ""
             if (

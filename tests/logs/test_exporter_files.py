@@ -124,6 +124,11 @@ def test_hosts_memory_and_what_is_not_read(load):
     assert says(run, "columns were not read: stage")
 
 
+def test_a_gpus_number_is_not_that_of_its_device_file(load):
+    run = load(json.dumps(answer([(POWER, {"device": "nvidia3", "gpu": "1"}, 100)])))
+    assert run.devices["index"].tolist() == ["1"]
+
+
 def test_a_gpu_that_two_jobs_share_counts_once_but_values_that_clash_are_refused(load):
     run = load(json.dumps(answer([(POWER, labels(hpc_job=job), 100) for job in "12"])))
     assert (column(run, "power"), says(run, "3 value(s) repeat a device")) == ([100] * 3, True)
