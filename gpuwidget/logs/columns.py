@@ -88,7 +88,7 @@ class Column(NamedTuple):
 # A measure is also known with "gpu" before or after its name, so "util" covers gpu_util and util.gpu.
 _COMMON = (
     Column("time", "timestamp time datetime ts epoch unixtime timestamputc timeutc timestampiso walltime"),
-    Column("time", "unixts tsunix timeunix timestampunix tunix epochtime tsutc datetimeutc isotime"),
+    Column("time", "unixts tsunix timeunix timestampunix tunix epochtime tsutc datetimeutc isotime t"),
     Column("date", "date"),
     Column("elapsed", "elapsed elapsedtime", "s"),
     Column("node", "hostname host nodename node"),

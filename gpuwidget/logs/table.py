@@ -53,7 +53,9 @@ class Table:
         self._may_be_row = np.ones(len(text.lines), dtype=bool)
         self._may_be_row[self.header_lines] = False
         self._may_be_row[-1] &= bool(text.lines[-1].as_py())
-        if len(self.header_lines) and len(self.layouts[0]) < 3:
+        if not len(self.header_lines):  # The header that `text.columns` replaces has no number in it.
+            self._may_be_row[:100] &= matches(text.lines[:100], r"\b\d")
+        elif len(self.layouts[0]) < 3:
             self._may_be_row[: self.header_lines[0]] = False  # A title could pass for so short a row.
 
     def split(self, lines: Strings) -> Any:

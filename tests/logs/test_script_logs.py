@@ -70,6 +70,10 @@ def test_names_that_amd_uses_too_or_that_lack_gpu_mislead_nobody(load):
     )
 
 
+def test_a_header_that_columns_replaces_is_no_device(load):
+    assert means(load("UUID,watts\nGPU-a,100\n", columns="uuid,power"), "power") == {"log:GPU-a": 100}
+
+
 def test_dcgms_names_have_its_units(load):
     run = load(rounds("EntityId,GRACT,FBUSD,DCGM_FI_PROF_PCIE_TX_BYTES", "0,1,2500,4096"))
     assert [column(run, name)[0] for name in ("engine_active", "mem_used", "pcie_tx")] == [
