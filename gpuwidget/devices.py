@@ -7,6 +7,9 @@ from typing import Literal, NamedTuple
 
 from gpuwidget.metrics import Scope
 
+SMALLEST_CONTEXT = 64 << 20
+"""A process that holds fewer bytes on a GPU than this, as a server's X does, is not computing."""
+
 SHARED_MEMORY = " (shared memory)"
 """Ends the name of a GPU that is integrated with the CPU."""
 
@@ -67,6 +70,13 @@ class Process(NamedTuple):
     memory: int | None
     mine: bool | None
     """None when it cannot be known, as in a container that is given the host's pids."""
+    busy: float | None = None
+    """The percentage of the time that its kernels ran. It is read only while several programs are on a GPU."""
+
+
+def is_context(memory: float | None) -> bool:
+    """Whether a process that holds so many bytes on a GPU may be computing there. None is unknown."""
+    return memory is None or memory >= SMALLEST_CONTEXT
 
 
 def is_integrated(name: str | None) -> bool:

@@ -66,9 +66,9 @@ def parse_sample(line: bytes, columns: Sequence[str]) -> tuple[str, dict[str, fl
     return device, {"elapsed": float(elapsed)} | {metric: float(cell) for metric, cell in named if cell}
 
 
-def host_line(time: float, node: str, dt: float, use: tuple[float, float, int, int]) -> str:
+def host_line(time: float, node: str, dt: float, use: tuple[float, float, float, int]) -> str:
     """A row of the program's CPU and memory on one node. `use` has the values of `HOST_COLUMNS`."""
-    return f"h,{time:.3f},{node},{dt:.3f},{use[0]:.0f},{use[1]:.0f},{use[2]},{use[3]}\n"
+    return f"h,{time:.3f},{node},{dt:.3f},{use[0]:.0f},{use[1]:.0f},{use[2]:.4g},{use[3]}\n"
 
 
 def event_lines(time: float, node: str, event: str, /, **fields: Any) -> str:

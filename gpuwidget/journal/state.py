@@ -123,7 +123,7 @@ class JournalState:
                 )
             case "processes" if state:
                 listed = given["list"]
-                state.processes = None if listed is None else [Process(*entry[:4]) for entry in listed]
+                state.processes = None if listed is None else [Process(*entry[:5]) for entry in listed]
 
     def notices_by_key(self) -> dict[str, tuple[str, bool]]:
         """Each standing message, and whether it only says that a vendor is absent. A source's key is its name."""

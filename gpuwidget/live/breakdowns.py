@@ -1,9 +1,9 @@
-"""Where the time of each cell went, as `Recording.breakdown` gives it."""
+"""Where the time of each cell went, as `Recording.breakdown` gives it, and its own part of a shared GPU."""
 
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuwidget.analysis.figures import Figures
 from gpuwidget.analysis.figures.tables import breakdown
@@ -34,10 +34,18 @@ def describe_breakdown(figures: Figures) -> Parts | None:
     return schema.records(breakdown(figures.timeline).reset_index())
 
 
-def _of_cell(recording: Recording, cell: Entry) -> Parts | None:
-    return describe_breakdown(
-        Figures(excerpt_between(recording, cell.start, cell.end_by(recording.duration)))
-    )
+class _Split(NamedTuple):
+    """The fields of `Entry` that need a cell's timeline."""
+
+    breakdown: Parts | None = None
+    own_figures: dict[str, float | None] | None = None
+
+
+def _of_cell(recording: Recording, cell: Entry) -> _Split:
+    figures = Figures(excerpt_between(recording, cell.start, cell.end_by(recording.duration)))
+    # A cell that never used the GPU may be watching another program, whose figures are then what the user wants.
+    shared = any(one.sharing and one.sharing.kind != "absent" for one in figures.timeline.devices)
+    return _Split(describe_breakdown(figures), figures.overall if shared else None)
 
 
 def split_saved_cells(run: SavedRun) -> None:
@@ -46,7 +54,7 @@ def split_saved_cells(run: SavedRun) -> None:
     most = min(50, max(3, _SAVED_ROWS // (len(run.recording.samples) + 1)))
     for cell in cells[:most] if len(run.recording.stacks) or len(run.recording.work) else ():
         if cell.seconds >= SHORTEST_SECONDS:
-            cell.breakdown = _of_cell(run.recording, cell)
+            cell.breakdown, cell.own_figures = _of_cell(run.recording, cell)
 
 
 class CellBreakdowns:
@@ -56,7 +64,7 @@ class CellBreakdowns:
         """`read_whole` reads the journal from its start, for cells that began before what the run holds in memory."""
         self._run, self._read_whole = run, read_whole
         self._reading: list[Entry] = []
-        self._read: list[tuple[Entry, Parts | None]] = []
+        self._read: list[tuple[Entry, _Split]] = []
 
     def update(self) -> bool:
         """Returns whether any cell's breakdown has changed."""
@@ -65,16 +73,16 @@ class CellBreakdowns:
         held = [(cell, stage) for cell, stage in due if cell.start >= run.held_since]
         for cell, stage in held[-_CELLS_AT_ONCE:]:
             cell.split_at = stage
-            found.append((cell, _of_cell(run.recent(cell.start), cell) if run.has_reports else None))
+            found.append((cell, _of_cell(run.recent(cell.start), cell) if run.has_reports else _Split()))
         older = [(cell, stage) for cell, stage in due if cell.start < run.held_since]
-        found += [(cell, None) for cell, stage in older if stage < math.inf]
+        found += [(cell, _Split(None, cell.own_figures)) for cell, stage in older if stage < math.inf]
         if not self._reading and run.has_reports:
             self._reading = [cell for cell, stage in older if stage == math.inf]
             if self._reading:
                 start_thread(self._read_older)
-        changed = [(cell, parts) for cell, parts in found if parts != cell.breakdown]
-        for cell, parts in changed:
-            cell.breakdown = parts
+        changed = [(cell, split) for cell, split in found if split != (cell.breakdown, cell.own_figures)]
+        for cell, split in changed:
+            cell.breakdown, cell.own_figures = split
             run.entries.note_change(cell)
         return bool(changed)
 

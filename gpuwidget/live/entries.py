@@ -36,6 +36,8 @@ class Entry:
         self.breakdown: list[dict[str, Any]] | None = None
         self.split_at = 0.0
         """Where a cell's time went, and the stage of the cell at which that was worked out."""
+        self.own_figures: dict[str, float | None] | None = None
+        """A cell's `Figures.overall` at that stage, if a device was shared, so that `totals` has others' work in it."""
         self._settled_until = -math.inf
 
     @property

@@ -14,6 +14,7 @@ import pandas as pd
 
 from gpuwidget.analysis.figures.totals import Totals
 from gpuwidget.analysis.timeline.devices import busy_of, in_use
+from gpuwidget.devices import is_context
 from gpuwidget.journal import protocol
 from gpuwidget.journal.follower import CHUNK_BYTES, JournalFollower, RowLines
 from gpuwidget.journal.spans import OpenSpans
@@ -38,6 +39,7 @@ from gpuwidget.recording.excerpt import excerpt_between
 from gpuwidget.recording.info import RunInfo
 from gpuwidget.recording.journal_reader import check_header, parse_rows
 from gpuwidget.recording.model import Recording
+from gpuwidget.recording.process_log import ProcessLog, still_telling
 from gpuwidget.recording.suspension import find_suspensions
 from gpuwidget.recording.working import working_devices
 
@@ -69,8 +71,10 @@ class JournalRun(PanelRun):
         self._devices_changed = False
         self._blocks = [_Block(0, 0)]
         self._totals = Totals(0)
-        self._used: dict[str, float] = {}
-        """When a process of mine was first seen on each device."""
+        self._process_log = ProcessLog()
+        self._process_rows: list[dict[str, Any]] = []
+        self._owners: set[tuple[str, bool | None]] = set()
+        """Each device with each value of `Process.mine` that was seen on it."""
         self._sampled = SpanClock(np.empty((0, 2)))
         self._trouble_times: list[float] = []
         self._host_lines: deque[bytes] = deque(maxlen=_RECENT_LINES)
@@ -155,9 +159,16 @@ class JournalRun(PanelRun):
         elif state := self.state.devices.get(given.get("device", "")):
             self.changed_devices.add(given["device"])
             self._devices_changed |= event.name == "device"
-            if given["device"] not in self._used and any(process.mine for process in state.processes or ()):
-                self._used[given["device"]] = event.time
-                self._devices_changed = True
+            self._add_process_rows(self._process_log.changes(event.time, given["device"], state.processes))
+
+    def _add_process_rows(self, rows: list[dict[str, Any]]) -> None:
+        owners = {(row["device"], row["mine"]) for row in rows if row["mine"] or is_context(row["memory"])}
+        self._devices_changed |= not owners <= self._owners
+        self._owners |= owners
+        self._process_rows += rows
+        if len(self._process_rows) > 2 * _RECENT_LINES:
+            old, new = self._process_rows[:-_RECENT_LINES], self._process_rows[-_RECENT_LINES:]
+            self._process_rows = [*still_telling(old), *new]
 
     def _keep_time(self, rows: Rows) -> None:
         """Extend the clocks that `Timeline` reads off a whole recording."""
@@ -176,7 +187,8 @@ class JournalRun(PanelRun):
         self._devices_changed = False
         self.numbers = {id_: number for number, id_ in enumerate(self.state.devices)}
         devices = schema.conform(self._chosen_devices(), schema.DEVICES).set_index("device")
-        working = [self.numbers[id_] for id_ in working_devices(devices, self._used).index]
+        used, unmatched = ({id_ for id_, mine in self._owners if mine is whose} for whose in (True, None))
+        working = [self.numbers[id_] for id_ in working_devices(devices, used, unmatched).index]
         if working != self.working:
             self.working = working
             self.changed_devices |= self.numbers.keys()
@@ -224,7 +236,6 @@ class JournalRun(PanelRun):
         rows = next(self.rows_between(start, self.now))
         rows = rows[np.isin(rows[:, DEVICE], [self.numbers[id_] for id_ in states])]
         spans = [entry.latest for entry in self.entries.values()]
-        on_devices = {id_: state.processes or [] for id_, state in states.items()}
         return Recording.build(
             samples_from_rows(rows, list(self.numbers)),
             self._chosen_devices(),
@@ -240,17 +251,7 @@ class JournalRun(PanelRun):
                 if span.end is None or span.end > start
             ],
             host=parse_rows(self._host_lines, "node", protocol.HOST_COLUMNS).to_pandas(),
-            processes=[
-                *(
-                    {"device": id_, "elapsed": since, "mine": True, "pid": 0, "running": False}
-                    for id_, since in self._used.items()
-                ),
-                *(
-                    {"device": id_, "elapsed": self._used.get(id_, 0.0), "running": True, **process._asdict()}
-                    for id_, processes in on_devices.items()
-                    for process in processes
-                ),
-            ],
+            processes=[row for row in self._process_rows if row["device"] in states],
             work=self.work.table(start),
             stacks=pd.DataFrame([row for row in self._tables["stacks"] if row["elapsed"] > start]),
             allocator=pd.DataFrame(list(self._tables["allocator"])[-_RECENT_LINES:]),

@@ -128,7 +128,7 @@ def _entry(run: PanelRun, key: str, entry: Entry, since: float) -> dict[str, Any
         "seconds": seconds,
         "bands": [(band.start, band.end) for band in bands[first:]],
         "devices": working,
-        "figures": totals.overall(working, seconds),
+        "figures": entry.own_figures or totals.overall(working, seconds),
         "breakdown": entry.breakdown,
         "speed": _entry_speed(run, entry),
     }
@@ -138,6 +138,8 @@ def _entry_speed(run: PanelRun, entry: Entry) -> dict[str, Any] | None:
     clock = entry.clock(run.now)
     if not clock or not (speed := run.work.speed(clock)):
         return None
+    if entry.own_figures and entry.own_figures["energy"] is None:
+        return describe_speed(speed, math.nan)
     # It reads all the samples of that time, so an entry that still grows is added up ever more rarely.
     extent = round(math.log(speed.clock.total + 1, 1.05)) if entry.unsettled else (speed.start, speed.end)
     working = run.working_in(entry)

@@ -20,7 +20,7 @@ from gpuwidget.live.work import WorkSoFar
 from gpuwidget.recording import schema
 from gpuwidget.recording.clock import SpanClock
 from gpuwidget.recording.model import Recording
-from gpuwidget.recording.working import working_devices
+from gpuwidget.recording.working import devices_used_by, working_devices
 
 
 class PanelRun:
@@ -89,7 +89,8 @@ class SavedRun(PanelRun):
 
         @cache
         def working(used: frozenset[str]) -> list[int]:
-            return [self.numbers[id_] for id_ in working_devices(self.recording.devices, used).index]
+            found = working_devices(self.recording.devices, used, devices_used_by(processes)[1])
+            return [self.numbers[id_] for id_ in found.index]
 
         of_cells = np.where(spans["kind"] == "cell", times[:, 0], -1.0)
         groups = spans.groupby([spans["name"], of_cells], sort=False).indices.values()

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gpuwidget.devices import Process
 from gpuwidget.errors import Error, cause_of
 from gpuwidget.journal import protocol
 from gpuwidget.journal.follower import JournalFollower
@@ -20,6 +19,7 @@ from gpuwidget.recording.journal_rows import Rows
 from gpuwidget.recording.metric_notes import Gaps, complete_notes
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.outline import Outline
+from gpuwidget.recording.process_log import ProcessLog
 from gpuwidget.threads import signals_blocked
 
 
@@ -84,7 +84,7 @@ class JournalReader:
         self._damaged_rows = 0
         self._latest = 0.0
         self._notes: dict[tuple[str, str], dict[str, Any]] = {}
-        self._running: dict[str, dict[int, Process]] = {}
+        self._processes = ProcessLog()
 
     def batches(self) -> Iterator[tables.Batch]:
         """All the rows, a chunk at a time. Spans that never finished end with the run."""
@@ -140,7 +140,9 @@ class JournalReader:
             case "metrics":
                 self._note(given)
             case "processes" | "gone" if device in self._state.devices:
-                self._log_processes(event.time, given["device"])
+                listed = self._state.devices[given["device"]].processes
+                for row in self._processes.changes(event.time, given["device"], listed):
+                    self._rows.add("processes", row)
             case "notice" | "problem" if given["message"] and not given.get("absent"):
                 named = [event.node] if event.node and "nodes" in self._state.info else []
                 row = {"elapsed": event.time, "node": event.node or None, "device": device}
@@ -157,20 +159,6 @@ class JournalReader:
             if not given["reason"] or "source" not in note:
                 note |= {"scope": given["scope"], "source": given["source"]}
 
-    def _log_processes(self, elapsed: float, device: str) -> None:
-        listed = self._state.devices[device].processes
-        if listed is None:
-            return
-        before, now = self._running.get(device, {}), {process.pid: process for process in listed}
-        self._running[device] = now
-        changed = [(process, True) for pid, process in now.items() if before.get(pid) != process]
-        changed += [
-            (process._replace(memory=None), False) for pid, process in before.items() if pid not in now
-        ]
-        for process, running in changed:
-            row = {"elapsed": elapsed, "device": device, **process._asdict(), "running": running}
-            self._rows.add("processes", row)
-
     def facts(self) -> dict[str, Any]:
         """As `tables.facts_of` gives them."""
         if not self._state.columns:
@@ -186,7 +174,7 @@ class JournalReader:
             notes = complete_notes(
                 list(self._notes.values()), self._gaps, devices.set_index("device"), "gpuwidget"
             )
-            unlisted = sorted(chosen - self._running.keys())
+            unlisted = sorted(chosen - self._processes.running.keys())
         info = state.info | {"drivers": state.drivers, "origin": "gpuwidget", "processes_unknown": unlisted}
         skipped = self._follower.damaged + self._damaged_rows
         damaged = [f"{skipped} damaged line(s) of the journal were skipped."] * bool(skipped)

@@ -13,7 +13,7 @@ from gpuwidget.masking import mask_code, mask_message, shown_command
 from gpuwidget.recording import schema
 from gpuwidget.recording.info import RunInfo
 from gpuwidget.recording.metric_notes import Gaps, complete_notes
-from gpuwidget.recording.working import working_devices
+from gpuwidget.recording.working import devices_used_by, working_devices
 from gpuwidget.text import valid_text
 from gpuwidget.units import quantity
 
@@ -139,8 +139,7 @@ class Recording:
     @property
     def working_devices(self) -> pd.DataFrame:
         """The devices that the run computed on or asked for, and never a board beside its own slices."""
-        used = self.processes.loc[self.processes["mine"].fillna(False), "device"]
-        return working_devices(self.devices, set(used))
+        return working_devices(self.devices, *devices_used_by(self.processes))
 
     def during(self, span: SpanChoice) -> "Recording":
         """The part inside a named span or a cell, as a recording of its own. Spans of one name are joined end to end.
@@ -231,6 +230,19 @@ class Recording:
             (25.0, 400.0)
         """
         return self._figures(span).rate(unit)
+
+    def scalars(self, span: SpanChoice = None) -> dict[str, float]:
+        """The headline numbers as a flat dict, for `wandb.log` or `mlflow.log_metrics`. Unknown ones are left out.
+
+        docs/trackers.md lists the names and their units.
+
+        Example:
+            >>> run.scalars()
+            {'duration': 41.2, 'gpu_hours': 0.0114, 'speed': 400.0, 'busy': 82.0, ...}
+        """
+        from gpuwidget.analysis.figures.scalars import scalars
+
+        return scalars(self._figures(span))
 
     def hotspots(self, span: SpanChoice = None) -> pd.DataFrame:
         """Your lines that took the time, largest first: `where`, the library call `inside`, and `share` (0-1).

@@ -70,6 +70,7 @@ PROCESSES = {
     "memory": "float64",
     "mine": "boolean",
     "running": "bool",
+    "busy": "float64",
 }
 EVENTS = {"elapsed": "float64", "node": TEXT, "device": TEXT, "message": TEXT}
 WORK = {

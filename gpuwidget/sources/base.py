@@ -133,7 +133,7 @@ class SourceContext:
         named = any(name in os.environ for name in (*masks, "SLURM_JOB_ID"))
         return not named and self.options.devices[0] == "mine"
 
-    def choose(self, readings: Sequence[Reading]) -> list[Reading]:
+    def choose(self, readings: Sequence[Reading], *, sample_all: bool = False) -> list[Reading]:
         """Mark the devices that the user asked for, with their boards, and return those to be sampled."""
         self.first_vendor = self.first_vendor or next((r.device.vendor for r in readings), None)
         # Each vendor counts from 0. Ordinals mean the first vendor's, or `devices=0` would add an integrated GPU.
@@ -145,7 +145,7 @@ class SourceContext:
         for reading in readings:
             device = reading.device
             reading.chosen = device.id in ids or device.id in boards or device.parent in ids
-        return [reading for reading in readings if reading.chosen or self.options.neighbours]
+        return [reading for reading in readings if reading.chosen or sample_all or self.options.neighbours]
 
     def _named(self, entry: str, readings: Sequence[Reading]) -> list[Device]:
         found = [reading.device for reading in readings if matches(reading.device, entry)]

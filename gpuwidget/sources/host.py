@@ -1,5 +1,6 @@
 """The watched program's processes: their CPU and memory, and whether a pid on a GPU is one of them."""
 
+import math
 import os
 import sys
 import time
@@ -10,9 +11,12 @@ from typing import NamedTuple
 import psutil
 
 from gpuwidget.devices import Process
-from gpuwidget.system import processes
+from gpuwidget.pacing import Every
+from gpuwidget.sources.host_memory import HostMemory
+from gpuwidget.system import cgroups, processes
 
 RESCAN_SECONDS = 3.0
+QUOTA_SECONDS = 60.0
 LOOKS_AT_OUTSIDER = 2  # the first may come between fork and exec, before the job's environment is set
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # fixed by the Linux kernel
 
@@ -23,7 +27,8 @@ class HostUse(NamedTuple):
     cpu: float
     """Percent of one core, summed over the tree."""
     cpu_busiest: float
-    cores: int
+    cores: float
+    """Those of its affinity, or its cgroup's quota if that is less."""
     memory: int
 
 
@@ -34,7 +39,8 @@ class ProcessTree:
         self._root = root
         self._members: dict[int, psutil.Process] = {}
         self._cpu_seconds: dict[int, float] = {}
-        self._memory = 0
+        self._memory, self._host_memory = 0, HostMemory()
+        self._quota, self._quota_pace = math.inf, Every(QUOTA_SECONDS)
         self._scanned = self._measured = -float("inf")
         self._cores = os.cpu_count() or 1
         self._shares_driver_pids = False
@@ -47,10 +53,9 @@ class ProcessTree:
         if now - self._scanned >= RESCAN_SECONDS:
             self._scanned = now
             self._rescan()
-            self._memory = 0
-            for process in self._members.values():
-                with suppress(psutil.Error):
-                    self._memory += process.memory_info().rss
+            self._memory = self._host_memory.read(now, self._members.values())
+            if self._quota_pace.due(now):
+                self._quota = cgroups.cpu_quota(self._root)
         return list(self._members)
 
     def measure(self, now: float) -> HostUse | None:
@@ -64,9 +69,8 @@ class ProcessTree:
         ]
         percent = 100 / (now - self._measured)
         self._cpu_seconds, self._measured = seconds, now
-        return (
-            HostUse(sum(spent) * percent, max(spent) * percent, self._cores, self._memory) if spent else None
-        )
+        cores = min(self._cores, self._quota)
+        return HostUse(sum(spent) * percent, max(spent) * percent, cores, self._memory) if spent else None
 
     def describe(self, pid: int, memory: int | None) -> Process:
         """Name a process that a driver lists, as far as its pid can be trusted."""

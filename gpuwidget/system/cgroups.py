@@ -1,23 +1,42 @@
-"""What Linux's control groups, in version 1 or 2, say of a process's memory."""
+"""What Linux's control groups, in version 1 or 2, say of a process's memory and CPU."""
 
+import math
 import os
 from contextlib import suppress
 from pathlib import Path
+
+
+def _folders(pid: int, controller: str) -> list[Path]:
+    """The folder of the process's own group, and then those of its parents. There are none without cgroups."""
+    root = Path(os.environ.get("GPUWIDGET_SYSROOT", "/"), "sys/fs/cgroup")
+    with suppress(OSError, ValueError):
+        lines = (line.split(":", 2) for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines())
+        paths = {name: path for _, names, path in lines for name in names.split(",")}
+        top = root / controller if controller in paths else root
+        own = Path(paths.get(controller) or paths.get("", "/")).relative_to("/")
+        return [top / part for part in (own, *own.parents) if (top / part).is_dir()]
+    return []
+
+
+def cpu_quota(pid: int) -> float:
+    """How many cores' time the process's group may use, as `docker --cpus` sets it. Infinite if there is no quota."""
+    quotas = [math.inf]
+    for folder in _folders(pid, "cpu"):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(
+                OSError, ValueError
+            ):  # Without a quota, version 2 says "max" and version 1 says -1.
+                allowed, period = map(int, " ".join((folder / name).read_text() for name in names).split())
+                if allowed > 0 and period > 0:
+                    quotas.append(allowed / period)
+    return min(quotas)
 
 
 class MemoryCgroup:
     """The control group that accounts for a process's memory. Where there is none, it reports nothing."""
 
     def __init__(self, pid: int) -> None:
-        self._folders: list[Path] = []
-        """The group's own folder, and then those of its parents."""
-        root = Path(os.environ.get("GPUWIDGET_SYSROOT", "/"), "sys/fs/cgroup")
-        with suppress(OSError, ValueError):
-            lines = (line.split(":", 2) for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines())
-            paths = {name: path for _, names, path in lines for name in names.split(",")}
-            top = root / "memory" if "memory" in paths else root
-            own = Path(paths.get("memory") or paths.get("", "/")).relative_to("/")
-            self._folders = [top / part for part in (own, *own.parents) if (top / part).is_dir()]
+        self._folders = _folders(pid, "memory")
 
     def limits(self) -> list[int]:
         """The limits in bytes of the group and of its parents, which is where Slurm and systemd put theirs."""

@@ -19,7 +19,7 @@ typedef struct {
   double value[KEY_COUNT];
   int64_t fault[CALL_COUNT], calls[CALL_COUNT];
   double delay[CALL_COUNT];
-  uint64_t pids[8], process_bytes[8];
+  uint64_t pids[8], process_bytes[8], process_busy[8];
 } Unit;
 typedef struct { double taken; Unit *unit; } GpmSample;
 
@@ -152,12 +152,23 @@ GETTER(ComputeRunningProcesses_v2, enter, ProcessesV2, (unsigned *count, Process
 GETTER(GraphicsRunningProcesses_v3, enter, OtherProcesses, (unsigned *count, Process *out), *count = 0)
 GETTER(MPSComputeRunningProcesses_v3, enter, OtherProcesses, (unsigned *count, Process *out), *count = 0)
 
+typedef struct { uint32_t pid; uint64_t stamp; uint32_t sm, memory, encoder, decoder; } ProcessSample;
+static int list_busy_processes(Unit *u, ProcessSample *out, unsigned *count) {
+  if (!u->value[per_process]) return NOT_SUPPORTED;
+  unsigned room = *count;
+  *count = 0;
+  for (int i = 0; i < 8; i++)
+    if (u->process_busy[i] && (*count)++ < room) out[*count - 1] = (ProcessSample){u->pids[i] + u->value[pid_offset], 1, u->process_busy[i]};
+  return !*count ? NOT_FOUND : *count > room ? NO_ROOM : SUCCESS;
+}
+GETTER(ProcessUtilization, on_whole, ProcessBusy, (ProcessSample *out, unsigned *count, uint64_t since), code = list_busy_processes(u, out, count))
+
 /* Only the benchmarks' peers ask for these, and a missing symbol would cost them more than this answer. */
 #define UNSUPPORTED(name) int nvmlDeviceGet##name(void) { return NOT_SUPPORTED; }
 UNSUPPORTED(ComputeMode) UNSUPPORTED(DecoderUtilization) UNSUPPORTED(DisplayActive) UNSUPPORTED(DisplayMode)
 UNSUPPORTED(DriverModel) UNSUPPORTED(DriverModel_v2) UNSUPPORTED(EncoderUtilization) UNSUPPORTED(FanSpeed)
 UNSUPPORTED(MaxClockInfo) UNSUPPORTED(PerformanceState) UNSUPPORTED(PersistenceMode)
-UNSUPPORTED(PowerManagementLimit) UNSUPPORTED(ProcessUtilization) UNSUPPORTED(TotalEccErrors)
+UNSUPPORTED(PowerManagementLimit) UNSUPPORTED(TotalEccErrors)
 UNSUPPORTED(NvLinkVersion) UNSUPPORTED(MaxPcieLinkGeneration)
 
 int nvmlGpmQueryDeviceSupport(Unit *u, unsigned *out) { CHECK(u, GpmSupport); out[1] = u->value[gpm]; return SUCCESS; }

@@ -11,10 +11,10 @@ UNITS = 80
 KEYS = """present parent mig gpm slot gi ci slices sms capability counter_start fast_clock process_count mem_total
     mem_reserved power_limit gpu_util mem_util engine_active sm_active sm_occupancy tensor_active dram_active
     fp64_active fp32_active fp16_active mem_used pcie_tx pcie_rx nvlink_tx nvlink_rx power temperature sm_clock
-    throttle lists_profiles""".split()  # noqa: SIM905
+    throttle lists_profiles per_process pid_offset""".split()  # noqa: SIM905
 CALLS = """Init Shutdown Count Handle MigHandle Name Uuid Pci Capability PowerLimit MigMode Instance Utilization
     Memory MemoryV2 Power Energy Temperature TemperatureV Clock EventReasons ThrottleReasons Pcie Fields Processes
-    ProcessesV2 OtherProcesses GpmSupport GpmAlloc GpmFree GpmGet GpmMetrics Profiles""".split()  # noqa: SIM905
+    ProcessesV2 OtherProcesses GpmSupport GpmAlloc GpmFree GpmGet GpmMetrics Profiles ProcessBusy""".split()  # noqa: SIM905
 
 NOT_SUPPORTED, NO_PERMISSION, NOT_LOADED, NO_FUNCTION, LOST, MISMATCH, UNKNOWN = 3, 4, 9, 13, 15, 18, 999
 HANG, CRASH, CRASH_ONCE = -1, -2, -3
@@ -73,6 +73,7 @@ class Unit(ctypes.Structure):
         ("delay", ctypes.c_double * len(CALLS)),
         ("pids", ctypes.c_uint64 * 8),
         ("process_bytes", ctypes.c_uint64 * 8),
+        ("process_busy", ctypes.c_uint64 * 8),
     )
 
     @property
@@ -104,6 +105,11 @@ class Unit(ctypes.Structure):
         for place, (pid, size) in enumerate(processes):
             self.pids[place], self.process_bytes[place] = pid, 2**64 - 1 if size is None else size
         return self.set(process_count=len(processes))
+
+    def busy_by_process(self, *percentages):
+        """Report how busy each process of `run` keeps the GPU. `pid_offset` gives them another namespace's pids."""
+        self.process_busy[:] = [*percentages, *[0] * (8 - len(percentages))]
+        return self.set(per_process=1)
 
 
 class Driver:

@@ -11,6 +11,7 @@ from gpuwidget.analysis.compare.basis import Basis
 from gpuwidget.analysis.compare.groups import Groups
 from gpuwidget.analysis.compare.prices import Prices
 from gpuwidget.analysis.description import model_name, working_facts
+from gpuwidget.analysis.figures import Figures
 from gpuwidget.analysis.findings import find, to_mend_first
 from gpuwidget.analysis.findings.waits import WAITS_FOR
 from gpuwidget.analysis.naming import listed, quoted
@@ -47,6 +48,10 @@ def _labels(groups: Groups, applies: Callable[[Recording], bool]) -> str:
     return quoted(label for label, runs in groups.items() if any(map(applies, runs)))
 
 
+def _contended(figures: Figures) -> bool:
+    return any(device.contended for device in figures.timeline.devices)
+
+
 def warnings(groups: Groups, table: pd.DataFrame, prices: Prices, basis: Basis) -> Iterator[str]:
     """What could change the choice among the ranked labels, which are all that `groups` and `table` may hold."""
     if prices.unmatched:
@@ -64,7 +69,7 @@ def warnings(groups: Groups, table: pd.DataFrame, prices: Prices, basis: Basis) 
         yield f"The runs used different GPU models ({listed(filter(None, models))}){unlike}."
     if labels := quoted(table.index[(table["idle_share"] > 0) & (table["idle_share"] < table["gpu_share"])]):
         yield f"Some devices of {labels} were idle, and count towards the cost all the same."
-    if labels := _labels(groups, lambda run: bool(run.info.get("shared"))):
+    if labels := _labels(groups, lambda run: run.info.get("shared") or _contended(basis.figures[run])):
         yield f"Something else was at work on the device of {labels}, and may have slowed it."
     speeds = [basis.figures[run].main_speed for runs in groups.values() for run in runs if basis.by_speed]
     bars = [np.median(np.nan_to_num(one.rows["total"])) for one in speeds if one and one.source == "tqdm"]

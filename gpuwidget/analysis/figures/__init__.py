@@ -1,6 +1,7 @@
 """`Figures`: the numbers of one run or span. Each is worked out once, and every surface shows it from here."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -10,13 +11,13 @@ from gpuwidget.analysis.description import charged_facts
 from gpuwidget.analysis.figures.memory import MemoryUse, memory_by_device
 from gpuwidget.analysis.figures.tables import Margins, margins
 from gpuwidget.analysis.figures.totals import Totals, mean_of_known
+from gpuwidget.analysis.naming import device_names, listed
 from gpuwidget.analysis.outcome import Outcome, outcome, ran_out_of_memory
 from gpuwidget.analysis.timeline import Timeline
 from gpuwidget.analysis.timeline.work import Speed
 from gpuwidget.errors import Error
 from gpuwidget.metrics import BUSY, METRICS
 from gpuwidget.recording.clock import INSIDE, Floats, SpanClock
-from gpuwidget.recording.excerpt import energy_rates
 from gpuwidget.recording.model import Recording
 from gpuwidget.units import quantity
 
@@ -71,20 +72,16 @@ class Figures:
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """A row for each device of the recording, with `<metric>_mean` and `<metric>_max`."""
-        ids = self.recording.devices.index
-        tables = self._whole_run.by_device(range(len(ids)), self.recording.duration)
-        return pd.DataFrame(
-            np.stack(tables, axis=2).reshape(-1, 2 * len(METRICS)),
-            index=ids,
-            columns=[f"{name}_{kind}" for name in METRICS for kind in ("mean", "max")],
-        )
+        """A row for each device of the recording, with `<metric>_mean` and `<metric>_max` as they were measured."""
+        columns = self.timeline.columns
+        return self._table(self._totals(None, columns.measured) if columns.owners.shared else self._whole_run)
 
     @cached_property
     def by_device(self) -> pd.DataFrame:
-        """`summary`, with `busy_mean`."""
-        first, second = (self.summary[f"{name}_mean"] for name in BUSY)
-        return self.summary.assign(busy_mean=first.fillna(second))
+        """As `summary`, with `busy_mean`, and with only the program's own part of a shared device's values."""
+        table = self._table(self._whole_run)
+        first, second = (table[f"{name}_mean"] for name in BUSY)
+        return table.assign(busy_mean=first.fillna(second))
 
     @cached_property
     def overall(self) -> dict[str, float | None]:
@@ -103,9 +100,10 @@ class Figures:
         if (metered := self.overall["energy"]) is not None:
             return metered
         doubtful = self.partly_measured or self.recording.info.get("unseen_gpus")
+        doubtful = doubtful or any(device.contended for device in self.timeline.devices)
         if doubtful or not self._working or self.recording.samples["energy"].notna().any():
             return math.nan
-        return float(self.summary["power_mean"].to_numpy()[self._working].sum() * self.recording.duration)
+        return float(self.by_device["power_mean"].to_numpy()[self._working].sum() * self.recording.duration)
 
     def mean(self, metric: str) -> float:
         """The mean over time and over the working devices that report the metric, or "busy"."""
@@ -133,7 +131,7 @@ class Figures:
         if self.recording.events.empty or self.recording.samples.empty or not running > 0:
             return 1.0
         columns = self.timeline.columns
-        known = ~np.isnan([columns[name] for name in ("busy", "mem_used", "power")]).all(axis=0)
+        known = ~np.isnan([columns.measured(name) for name in (*BUSY, "mem_used", "power")]).all(axis=0)
         seconds = ((columns["dt"] * known)[device.rows].sum() for device in self.timeline.devices)
         return min(1.0, float(min(seconds, default=running) / running))
 
@@ -165,7 +163,7 @@ class Figures:
                 f"{unseen} of the job's GPUs could not be sampled. The cost counts them; "
                 "the energy and the other figures are partial."
             )
-        return said + list(recording.notes) + list(recording.events["message"].unique()[:5])
+        return said + self._whose() + list(recording.notes) + list(recording.events["message"].unique()[:5])
 
     @cached_property
     def _working(self) -> list[int]:
@@ -177,18 +175,38 @@ class Figures:
     def _whole_run(self) -> Totals:
         return self._totals(None)
 
-    @cached_property
-    def _watts(self) -> Floats:
-        return energy_rates(self.recording.samples)
+    def _whose(self) -> list[str]:
+        """Sentences on the devices whose figures are not simply what the driver measured."""
+        devices = self.timeline.devices
+        names, said = device_names([device.facts for device in devices]), []
+        if shared := listed(names[one.id] for one in devices if one.sharing and one.sharing.notable):
+            said.append(
+                f"The figures of {shared} count only what is known to be your program's. "
+                "summary() and the samples have the whole device's."
+            )
+        if presumed := listed(names[device] for device in self.timeline.columns.owners.presumed):
+            said.append(
+                f"Pids cannot be matched here, as in a container, so the work on {presumed} is taken to be yours."
+            )
+        return said
 
-    def _totals(self, clock: SpanClock | None) -> Totals:
+    def _table(self, totals: Totals) -> pd.DataFrame:
+        ids = self.recording.devices.index
+        tables = totals.by_device(range(len(ids)), self.recording.duration)
+        return pd.DataFrame(
+            np.stack(tables, axis=2).reshape(-1, 2 * len(METRICS)),
+            index=ids,
+            columns=[f"{name}_{kind}" for name in METRICS for kind in ("mean", "max")],
+        )
+
+    def _totals(self, clock: SpanClock | None, column: Callable[[str], Floats] | None = None) -> Totals:
         recording, columns = self.recording, self.timeline.columns
         found = Totals(len(recording.devices), gaps_checked="excerpt" in recording.info)
         found.add(
             recording.samples["device"].cat.codes.to_numpy(),
             columns["elapsed"],
             columns["dt"],
-            [self._watts if name == "energy" else columns[name] for name in METRICS],
+            [column(name) if column else columns[name] for name in METRICS],
             clock,
         )
         return found

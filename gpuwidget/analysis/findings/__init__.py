@@ -8,6 +8,7 @@ from gpuwidget.analysis.figures import Figures
 from gpuwidget.analysis.findings.device_rules import device_symptoms, lagging_devices
 from gpuwidget.analysis.findings.evidence import RunEvidence, Symptom
 from gpuwidget.analysis.findings.memory_rules import memory_symptoms
+from gpuwidget.analysis.findings.sharing_rules import sharing_symptoms
 from gpuwidget.analysis.findings.waits import (
     TOO_LITTLE_WORK,
     wait_symptoms,
@@ -20,6 +21,7 @@ from gpuwidget.errors import Error
 from gpuwidget.text import printable
 
 CODES = (
+    "shared",
     "idle",
     "memory-growth",
     "straggler",
@@ -33,6 +35,7 @@ CODES = (
 )
 """The order of importance among findings that have no gain."""
 
+_RULES = (sharing_symptoms, device_symptoms, memory_symptoms)
 _UNDERUSED = (*TOO_LITTLE_WORK, "busy-but-empty")
 _MENDABLE = ("data", "checkpoint", "python", "io")
 
@@ -120,7 +123,7 @@ def _evidence(figures: Figures, thresholds: Thresholds | None) -> RunEvidence:
 def _symptoms(run: RunEvidence) -> Iterator[tuple[str | None, Symptom]]:
     """Each with its device's id. What the timeline says of a device replaces what the device shows by itself."""
     seen = {
-        id_: {one.code: one for one in (*device_symptoms(device), *memory_symptoms(device))}
+        id_: {one.code: one for rules in _RULES for one in rules(device)}
         for id_, device in run.devices.items()
     }
     # Ranks that wait for each other blur their devices' activity, so there the timeline names the slow one.

@@ -12,6 +12,7 @@ from gpuwidget.offers import current_site
 from gpuwidget.profiles import find_model
 
 PREPROCESS = "or preprocess ahead of time or on the GPU."
+MORE_CPU = f"Ask for more cores, since all the CPU time that the program may use is in use, {PREPROCESS}"
 FOR_CAUSE = {
     "data": "Give the data loader more workers (num_workers) and prefetch, or preprocess ahead of time.",
     "io": "Do that less often, ahead of time, or in a background thread; copy data to a local disk first.",
@@ -37,8 +38,7 @@ def for_slow_loader(run: RunEvidence, lane: Lane, lost: float, cpu: CpuUse | Non
     saturated = cpu is not None and cpu.of_all_cores >= run.limits.cpu_saturated
     looping = rows["dt"].sum()
     if not looping > lost:
-        more_cores = f"Ask for more cores and give the data loader more workers, {PREPROCESS}"
-        return more_cores if saturated else FOR_CAUSE["data"]
+        return MORE_CPU if saturated else FOR_CAUSE["data"]
     workers = int(rows["workers"][rows["dt"].argmax()])
     sampled = run.timeline.stacks.workers_of(lane.stack_rows)["seconds"].sum()
     if workers and not saturated and 0 < sampled < _WORKERS_AT_EASE * workers * looping:
@@ -55,15 +55,17 @@ def for_slow_loader(run: RunEvidence, lane: Lane, lost: float, cpu: CpuUse | Non
         else f"Give the loader workers: num_workers={needed} would keep up."
     )
     sharing = sum(other.node == lane.node for other in run.timeline.lanes if other.rank is not None) or 1
+    if cpu and saturated and cpu.cores < sharing * workers:
+        return MORE_CPU  # The workers that it has do not get a core each, so their number says nothing.
     if cpu and (saturated or (workers == 0 and cpu.busiest >= run.limits.cpu_saturated)):
         cores = sharing * (needed + 1)
-        advice += f" Ask for {cores} cores to run them on; it has {cpu.cores:.0f}." * bool(cores > cpu.cores)
+        advice += f" Ask for {cores} cores to run them on; it has {cpu.cores:.3g}." * bool(cores > cpu.cores)
     return advice
 
 
 def fill_or_shrink(device: DeviceEvidence, remedy: str) -> str:
     """Advice for a device with too little to do. Larger batches and smaller devices both need memory to spare."""
-    if device.run.figures.ran_out_of_memory or device.memory_is_tight:
+    if device.run.figures.ran_out_of_memory or device.is_full(device.memory_needed + device.others_memory):
         return f"Try {remedy}; memory is too full for larger batches."
     if device.memory.growth:
         return f"Try {remedy}, and stop the growth of memory before you change the batches or the device."

@@ -31,15 +31,19 @@ _LEAST_LAG = 10
 
 def device_symptoms(device: DeviceEvidence) -> list[Symptom]:
     """What each rule finds on one device."""
-    rules = [_idle] if device.idle else [_underused, _stalls, _no_tensor, _throttled]
-    return [symptom for rule in (*rules, _not_measurable) if (symptom := rule(device))]
+    if device.samples.contended:  # The others' turns would pass for dips and for too little work.
+        rules = [_idle] if device.idle else [_throttled] if device.activity else []
+    else:
+        rules = [_idle] if device.idle else [_underused, _stalls, _no_tensor, _throttled]
+        rules.append(_not_measurable)
+    return [symptom for rule in rules if (symptom := rule(device))]
 
 
 def lagging_devices(run: RunEvidence) -> Iterator[tuple[str, Symptom]]:
     """The ids of those that do less than their peers. Only devices of one kind compare, and only on one metric."""
     peers = defaultdict(list)
     for device in run.devices.values():
-        if (series := device.sm_active or device.busy) and not device.idle:
+        if (series := device.sm_active or device.busy) and not (device.idle or device.samples.contended):
             label = "SM" if device.sm_active else "busy"
             peers[device.facts["name"], device.facts["profile"], label].append((series.mean, series, device))
     for (_, _, label), group in peers.items():
@@ -151,7 +155,7 @@ def cpu_saturation(cpu: CpuUse | None, limits: Thresholds) -> str:
     """A sentence that says that all the program's cores were in use, or "" if they were not."""
     if not cpu or cpu.of_all_cores < limits.cpu_saturated:
         return ""
-    return f"Meanwhile the host CPU is saturated: {percent(cpu.of_all_cores)} of {cpu.cores:.0f} core(s)."
+    return f"Meanwhile the host CPU is saturated: {percent(cpu.of_all_cores)} of {cpu.cores:.3g} core(s)."
 
 
 def _low_utilization(device: DeviceEvidence) -> Symptom | None:

@@ -150,9 +150,19 @@ class DeviceEvidence:
         return self.run.figures.memory[self.samples.id]
 
     @property
+    def memory_needed(self) -> float:
+        """The bytes that the run needed, or the most that it can have needed if that is less."""
+        return min(self.memory.needed, self.memory.ceiling)
+
+    @property
+    def others_memory(self) -> float:
+        """The most bytes that other programs held on it."""
+        return self.samples.sharing.others_memory if self.samples.sharing else 0.0
+
+    @property
     def memory_is_tight(self) -> bool:
         """Whether what the run needed nearly fills the device."""
-        return self.is_full(min(self.memory.needed, self.memory.ceiling))
+        return self.is_full(self.memory_needed)
 
     def is_full(self, used: float) -> bool:
         """Whether so many bytes reach the threshold. False if either size is unknown."""

@@ -16,12 +16,13 @@ def _growing(device: DeviceEvidence) -> Symptom | None:
     if not growth or not device.known("mem_used"):
         return None
     total = device.facts["mem_total"]
+    room = total - device.others_memory - growth.level
     steps = next((one for one in device.run.timeline.speeds if one.unit in STEP_UNITS and one.rate > 0), None)
     per_step = f", which is {quantity(growth.rate / steps.rate, 'B')} a step" if steps else ""
     per_step = per_step if steps and growth.rate / steps.rate >= 1 << 20 else ""
     evidence = f"It rose steadily to {quantity(growth.level, 'B')}{per_step}."
-    if total > growth.level and not device.run.figures.ran_out_of_memory:
-        left = (total - growth.level) / growth.rate
+    if room > 0 and not device.run.figures.ran_out_of_memory:
+        left = room / growth.rate
         when = quantity(growth.end + left, "s")
         evidence += f" At this rate the device's {quantity(total, 'B')} will be full {when} into the run"
         if steps:
@@ -41,10 +42,13 @@ def _tight(device: DeviceEvidence) -> Symptom | None:
     total, memory = device.facts["mem_total"], device.memory
     remedy = "smaller batches, mixed precision or activation checkpointing."
     # One allocation can be too large for a nearly empty device, but among several only a full one is suspect.
-    suspect = len(device.run.devices) == 1 or device.is_full(memory.held)
+    suspect = len(device.run.devices) == 1 or device.is_full(memory.held + device.others_memory)
     if suspect and device.run.figures.ran_out_of_memory:
         peak = f" The peak was {quantity(memory.held, 'B')} of {quantity(total, 'B')}."
         evidence = "An allocation failed." + (peak if memory.held > 0 and total > 0 else "")
+        if device.others_memory > memory.held / 10:
+            evidence += f" Other processes held {quantity(device.others_memory, 'B')}."
+            remedy = f"a GPU of your own, or else {remedy}"
         return Symptom("memory-tight", "ran out of memory", evidence, f"Use {remedy}")
     if not (device.memory_is_tight and device.known("mem_used")):
         return None

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+
 from gpuwidget.analysis.figures.tables import HOST_PARTS
 from gpuwidget.analysis.findings import advice
 from gpuwidget.analysis.findings.device_rules import cpu_saturation
@@ -31,6 +33,7 @@ _MEANWHILE = {
     "gpu_call": "Python was in the framework's calls",
 }
 _MAYBE_QUEUED = "The device does not report its activity, so it may have worked through its queue meanwhile."
+_OTHERS_TURNS = "Others worked on the GPU too, so what mending it would gain cannot be told."
 _LEAST_WAIT = {
     "checkpoint": 1,
     "data": 1.5,
@@ -57,7 +60,12 @@ def wait_symptoms(run: RunEvidence, lane: Lane, seen: Mapping[str, Symptom]) -> 
     device = run.devices[lane.device.id] if lane.device else None
     if not _can_judge(run, device, lane):
         return []
-    waits = [_wait(run, device, lane, part, seen) for part in _causes(run, device, lane, seen)]
+    causes = list(_causes(run, device, lane, seen))
+    if device and device.samples.sharing and device.samples.sharing.kind != "shared":
+        # The program may not be on this device at all, so only a wait that its loop timed is beyond doubt.
+        timed = "data" in causes and np.nansum(lane.work_rows["waiting"]) >= lane.seconds["data"] / 2
+        return [_wait(run, device, lane, "data", seen)] if timed else []
+    waits = [_wait(run, device, lane, part, seen) for part in causes]
     return waits + list(filter(None, [_slow_start(run, lane), _slow_gpu(run, lane)]))
 
 
@@ -117,16 +125,20 @@ def _wait(
     share = f"{quantity(lost, 's')} of {quantity(lane.working, 's')}{after}"
     sentences = [f"{who} {share} while {_MEANWHILE[part]}{_at_which_line(lines, lost)}."]
     step = advice.FOR_CAUSE[part]
+    cpu = run.cpu_during(device.facts["node"], _while_working(device)) if device else None
     if part == "data":
-        cpu = run.cpu_during(device.facts["node"], _while_working(device)) if device else None
         sentences.append(cpu_saturation(cpu, run.limits))
         step = advice.for_slow_loader(run, lane, lost, cpu)
+    elif cpu and cpu.cores < 1 and (throttled := cpu_saturation(cpu, run.limits)):
+        sentences.append(throttled)  # Under a quota of less than a core, any line is slow.
+        step = advice.MORE_CPU
     elif part == "gpu_call" and device and (device.memory_is_tight or run.figures.ran_out_of_memory):
         step = advice.fill_or_shrink(device, "torch.compile or CUDA graphs")
     # Python sees a GPU's queue empty only where it waits for results, so only then is its own wait the GPU's too.
     certain = lane.metered or lane.gpu_wait >= lane.seconds["compute"] / 2 > 0
-    sentences.append(_without_that(run, saved) if certain else _MAYBE_QUEUED)
-    gain, evidence = _gain(run, saved) if certain else None, " ".join(filter(None, sentences))
+    doubt = _OTHERS_TURNS if device and device.samples.contended else None if certain else _MAYBE_QUEUED
+    sentences.append(doubt or _without_that(run, saved))
+    gain, evidence = None if doubt else _gain(run, saved), " ".join(filter(None, sentences))
     return Symptom(code, predicate, evidence, step, part, place.where, place.text, gain, lane.rank)
 
 

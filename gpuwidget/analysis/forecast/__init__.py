@@ -48,6 +48,8 @@ def forecast(
     own = profile_of(device, model)
     load = load_of(figures, device)
     memory = figures.memory[device.id]
+    # A peak from outside the recording is the whole device's, with any neighbour's memory in it.
+    peak_memory = None if device.sharing else peak_memory
     if peak_memory is not None and not math.isnan(peak_memory) and not peak_memory <= memory.held:
         memory = MemoryUse(peak_memory, peak_memory, grabbed=memory.grabbed, growth=memory.growth)
     out_of_memory = figures.ran_out_of_memory
@@ -86,6 +88,7 @@ def forecast(
     ]
     facts = {
         "doubtful": bool(doubt),
+        "shared": device.contended,
         "extrapolated": extrapolated,
         "saturated": _is_saturated(load) if own else None,
         "failed": bool(failed),
@@ -149,7 +152,8 @@ def forecast_from_runs(
         _memory_note(memory),
     ]
     facts = {"extrapolated": extrapolated, "grabbed": memory.grabbed, "growing": bool(memory.growth)}
-    facts |= {"untimed": untimed, "doubtful": untimed}
+    shared = any(the_device(run).contended for _, run in each)
+    facts |= {"untimed": untimed, "shared": shared, "doubtful": untimed or shared}
     table = _table(rows, model, own, notes, facts)
     table["measured"] = [profile in measured for profile in rows]
     return advised(table, model, site or current_site(), memory.held)
@@ -189,6 +193,7 @@ def _table(
     )
     table.attrs = {
         **dict.fromkeys(("doubtful", "failed", "grabbed", "growing", "out_of_memory", "untimed"), False),
+        "shared": False,
         "saturated": None,
         "mend_first": None,
         **facts,
@@ -274,6 +279,10 @@ def _memory_note(memory: MemoryUse) -> str | None:
 def _doubt(device: SampledDevice, failed: bool) -> str | None:
     if failed:
         return "The program failed, perhaps before it reached its usual load and memory."
+    if device.contended:
+        return (
+            "Other processes worked on the GPU too, so it rests on your processes' share of the time alone."
+        )
     if len(device.rows) < Thresholds.min_samples:
         return f"It rests on only {len(device.rows)} sample(s), which may miss the usual load and the peak of memory."
     return None

@@ -36,7 +36,7 @@ def advised(table: pd.DataFrame, model: Model, site: Site, held: float) -> pd.Da
     unpriced = list(others.index[others["rate"].isna()]) if any(prices.values()) else []
     facts = table.attrs | {"held": held, "unpriced": unpriced}
     choice, measure_next, sentence = _decide(others, facts)
-    sound = not any(table.attrs[fault] for fault in ("failed", "out_of_memory", "untimed"))
+    sound = not any(table.attrs[fault] for fault in ("failed", "out_of_memory", "untimed", "shared"))
     offer = offers.get(choice or measure_next or baseline, Offer()) if sound else Offer()
     if choice and paid:
         cost = site.money(paid * table["cost"][choice])
@@ -84,6 +84,12 @@ def _decide(options: pd.DataFrame, facts: dict[Any, Any]) -> tuple[str | None, s
             None,
             None,
             "Its memory is still growing, so nothing smaller fits. Stop the growth, and record again.",
+        )
+    if facts["shared"]:
+        return (
+            None,
+            None,
+            "There is no advice from a GPU that others worked on too. Record on one of your own.",
         )
     if cause := facts["mend_first"]:
         step = f"Mend the wait for {WAITS_FOR[cause]} first, and record again"

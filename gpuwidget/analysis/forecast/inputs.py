@@ -72,6 +72,11 @@ def load_of(figures: Figures, device: SampledDevice) -> Load:
     """The signals while the device worked. Idle stretches take as long on any device, so they are set apart."""
     busy = device.series("busy")
     if not len(busy.dt):
+        if device.contended:
+            raise Error(
+                "There is no forecast, because the device's activity is not known to be your program's. "
+                "Record it on a GPU of its own."
+            )
         if device.facts["kind"] == "slice":  # That is the usual case on an A100.
             return Load(math.nan)
         raise Error("A forecast needs the GPU's utilization, and this recording has none.")
@@ -87,7 +92,7 @@ def load_of(figures: Figures, device: SampledDevice) -> Load:
     return Load(
         busy=level("busy"),
         mem_util=level("mem_util"),
-        power=level("power", device.facts["power_limit"]),
+        power=math.nan if device.contended else level("power", device.facts["power_limit"]),
         sm_active=level("sm_active"),
         working=busy.share(active),
         waiting=_waiting_share(figures),

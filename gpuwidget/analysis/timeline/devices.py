@@ -1,18 +1,19 @@
 """Each working device's samples as plain arrays, which is what keeps findings cheap enough for a live panel."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuwidget.analysis.description import working_facts
+from gpuwidget.analysis.timeline.sharing import Owners, find_owners
+from gpuwidget.devices import SMALLEST_CONTEXT
 from gpuwidget.metrics import BUSY, METRICS
 from gpuwidget.recording.clock import Flags, Floats
+from gpuwidget.recording.excerpt import energy_rates
 from gpuwidget.recording.model import Recording
-from gpuwidget.units import MIB
 
-SMALLEST_CONTEXT = 64 * MIB
-"""A process that holds less memory than this, as a server's X does, is not computing."""
 _LEAST_BUSY = 1
 """Percent. This is far below what findings call busy, because a program that barely uses its GPU still uses it."""
 
@@ -63,15 +64,32 @@ def in_use(busy: Floats, memory: Floats) -> Flags:
 
 
 class Columns(dict[str, Floats]):
-    """A recording's sample columns, fetched on first use. "busy" is one more."""
+    """A recording's sample columns, fetched on first use. "busy" is one more, and energy is in joules per second.
+
+    Where a device is shared they hold the program's own part, so all that reads them judges the program alone.
+    """
 
     def __init__(self, recording: Recording) -> None:
-        self._samples = recording.samples
+        self._recording = recording
+
+    @cached_property
+    def owners(self) -> Owners:
+        """Which devices are not the program's alone."""
+        return find_owners(self._recording)
+
+    def measured(self, name: str) -> Floats:
+        """A column with the work of all the devices' users in it."""
+        samples = self._recording.samples
+        return energy_rates(samples) if name == "energy" else samples[name].to_numpy()
 
     def __missing__(self, name: str) -> Floats:
-        busy = name == "busy"
-        self[name] = busy_of(*(self[metric] for metric in BUSY)) if busy else self._samples[name].to_numpy()
-        return self[name]
+        values = busy_of(*(self[metric] for metric in BUSY)) if name == "busy" else self.measured(name)
+        if name in METRICS and self.owners.shared:
+            values = values.copy()
+            for sharing in self.owners.shared.values():
+                values[sharing.rows] = sharing.own(name, values[sharing.rows])
+        self[name] = values
+        return values
 
 
 class SampledDevice:
@@ -85,6 +103,10 @@ class SampledDevice:
         self.id: str = facts["device"]
         self.rows = rows
         """Its places in `Recording.samples`, in order of time."""
+        self.sharing = columns.owners.shared.get(self.id)
+        """What else was on it, or None if it was the program's alone as far as is known."""
+        self.contended = self.sharing is not None and self.sharing.competed
+        """Others worked on it, so how much the program did says nothing of how much it could have done."""
         self._columns = columns
         self._board_rows = board_rows
 

@@ -43,7 +43,10 @@ class ReadingEncoder:
     def tick(self, now: float, dt: float | None, readings: Sequence[Reading]) -> None:
         """Add a tick's samples and changes. Without `dt` the tick only started the counters, and has no samples."""
         for reading in self._told.keys() - set(readings):
-            self.event(now, "gone", device=self._told.pop(reading).id)
+            left = self._told.pop(reading)
+            if left.device is not reading.device:  # It was taken for mine, and has turned out not to be.
+                self.event(now, "device", device=left.id, chosen=reading.chosen, **asdict(reading.device))
+            self.event(now, "gone", device=left.id)
         for reading in readings:
             told = self._told.get(reading)
             is_new = told is None

@@ -19,6 +19,7 @@ from gpuwidget.sources.nvml.discovery import (
 )
 from gpuwidget.sources.nvml.gpm import GPM_ACTIVITY, GPM_METRICS, Gpm, supports_gpm
 from gpuwidget.sources.nvml.memory import MemoryReader
+from gpuwidget.sources.nvml.process_activity import ProcessActivity
 from gpuwidget.sources.nvml.sensors import UTILIZATION, BoardSensors
 from gpuwidget.sources.nvml.traffic import Traffic
 from gpuwidget.sources.reasons import NOT_UNDER_MIG, OF_THE_BOARD, SEE_SLICES, Reason
@@ -62,6 +63,7 @@ class Board:
         self._instances: dict[int | None, list[Reading]] = {}
         self._sensors = BoardSensors()
         self._memory = MemoryReader(context)
+        self._process_activity = ProcessActivity()
 
     @property
     def is_whole_and_well(self) -> bool:
@@ -89,6 +91,16 @@ class Board:
         self.card, self.denied, self._handle = card, denied, handle
         if changed or reopened:
             self.revision += 1
+
+    def finds_mine(self, *, thorough: bool) -> bool:
+        """Whether this is a whole GPU that is not sampled, although the driver lists a process of mine on it."""
+        if self.readings or self._handle is None or self.card.slices is not None:
+            return False
+        try:
+            return self._memory.finds_mine(self._handle, thorough=thorough)
+        except LostError as error:
+            self._handle, self._problem = None, error.reason
+            return False
 
     def adopt(self, card: BoardLayout, readings: Iterable[Reading]) -> None:
         """Take the readings to fill from now on, and say once what can never be read on them."""
@@ -152,6 +164,8 @@ class Board:
             self._sensors.read_utilization(handle, board)
         # Memory comes before GPM, which is reported to disturb it on driver 535.
         self._memory.read(now, (handle, board), None if whole else self._units)
+        if whole:
+            self._process_activity.read(now, handle, board)
         self._sensors.read(now, handle, board)
         self._read_counters(now, board)
         if _is_failing(board):

@@ -18,6 +18,8 @@ from gpuwidget.units import GIB
 UNIFIED_SECONDS = 0.5
 CHANGING_SECONDS = 2.0
 STEADY_SECONDS = 5.0
+STARTING_SECONDS = 10.0
+"""For this long the list is never taken to be steady, so that even a short run knows whose its GPU is."""
 _MAX_PID = 1 << 22
 _MAX_BYTES = plausible_range("mem_used")[1]
 _NEVER_ANSWERED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
@@ -43,6 +45,7 @@ class MemoryReader:
         self._context = context
         self._kinds = ["Compute", "Graphics", "MPSCompute"]
         self._listed_at = -math.inf
+        self._started_at = math.inf
         self._used: list[float | None] = []
 
     def read(self, now: float, board: Unit, slices: Sequence[Unit] | None) -> None:
@@ -58,13 +61,24 @@ class MemoryReader:
     def _list_if_due(self, now: float, board: Unit, slices: Sequence[Unit] | None) -> None:
         units = [board] if slices is None else slices
         used = [reading.values.get("mem_used") for _, reading in units]
-        if used == self._used and None not in used and now - self._listed_at < 0.95 * STEADY_SECONDS:
+        self._started_at = min(self._started_at, now)
+        steady = used == self._used and None not in used and now - self._started_at > STARTING_SECONDS
+        if steady and now - self._listed_at < 0.95 * STEADY_SECONDS:
             return
         self._used, self._listed_at = used, now
         for handle, reading in units:
             reading.processes = self._list(handle)
         if slices is None and _NUMA_NODE.search(board[1].device.name or ""):
             self._warn_of_lingering(board[1])
+
+    def finds_mine(self, handle: Any, *, thorough: bool) -> bool:
+        """Whether a process of mine is on a GPU that is not sampled. Unless `thorough`, steady memory means no."""
+        try:
+            used: list[float | None] = [read_memory(handle)[0].used]
+        except CallError:
+            used = [None]
+        steady, self._used = used == self._used, used
+        return (thorough or not steady) and any(process.mine for process in self._list(handle) or ())
 
     def _list(self, handle: Any) -> list[Process] | None:
         found: dict[int, int | None] = {}

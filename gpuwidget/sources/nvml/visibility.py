@@ -1,7 +1,7 @@
 """Which devices CUDA would give the watched program. NVML itself ignores CUDA_VISIBLE_DEVICES."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from gpuwidget.devices import Device
 from gpuwidget.sources.nvml.discovery import BoardLayout
@@ -29,6 +29,21 @@ def visible_devices(mask: str | None, cards: Sequence[BoardLayout]) -> list[Devi
             return []
         found.append(device)
     return found
+
+
+def with_seen_devices(
+    guessed: Sequence[Device], cards: Sequence[BoardLayout], seen: Collection[str]
+) -> list[Device]:
+    """Correct a guess at what a mask's numbers mean by the ids that the program has been seen on.
+
+    Each such device takes the place of a guessed one that the program was not seen on. The weakest gives way
+    first, since CUDA puts the fastest GPUs first.
+    """
+    missed = [device for card in cards for device in card.devices() if device.id in seen]
+    missed = [device for device in missed if device not in guessed]
+    unseen = sorted((one for one in guessed if one.id not in seen), key=lambda one: one.sm_count or 0)
+    replaced = {wrong.id: right for wrong, right in zip(unseen, missed, strict=False)}
+    return [replaced.get(device.id, device) for device in guessed]
 
 
 def numbered_devices(visible: Sequence[Device], driver: str | None) -> list[Device]:
