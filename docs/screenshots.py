@@ -3,6 +3,7 @@
 The README's three pictures go to docs/. Every view, in both themes and at two widths, goes to build/screenshots.
 """
 
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -10,23 +11,16 @@ from pathlib import Path
 from playwright.sync_api import Page, expect, sync_playwright
 
 from tests.browser.jupyter import Notebook, Server, launch_browser
-from tests.standin.driver import A100, Driver, build
+from tests.standin.driver import A100, LOAD, Driver, build
 
 FOLDER = Path("build/screenshots")
 FILES = {
-    "data.py": """import json, time
+    "data.py": """import time
 
 
-def batches(count, seconds=0.0):
-    for _ in range(count):
-        until = time.monotonic() + seconds
-        while time.monotonic() < until: json.loads("[" + "0.5," * 9999 + "0]")
-        yield
-
-
-def load_data(decode=False):
-    time.sleep(0 if decode else 4)
-    return batches(10**6, 0.12 if decode else 0)
+def load_data():
+    time.sleep(4)
+    return range(10**6)
 """,
     "model.py": """import time
 
@@ -51,6 +45,35 @@ rows = [(g.id, t + 1.0, 1.0, level(g) * np.random.normal(1, 0.05)) for t in rang
 job = gw.Recording.build(pd.DataFrame(rows, columns=["device", "elapsed", "dt", "gpu_util"]), gpus)
 """,
 }
+TORCH_CELLS = (
+    "import torch\nfrom torch.utils.data import DataLoader, Dataset\nfrom vision import decode, model, paths",
+    """class Images(Dataset):
+    def __len__(self):
+        return len(paths)
+
+    def __getitem__(self, index):
+        image = decode(paths[index])
+        return image / 255""",
+    """optimizer = torch.optim.SGD(model.parameters(), 0.01)
+for batch in DataLoader(Images(), batch_size=16):
+    loss = model(batch).mean()
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    loss.item()""",
+)
+# It passes for an installed library, so that the slow line is the cell's.
+VISION = """import time, torch
+from tests.standin import gpu
+
+model, paths = gpu.Model(0.08, memory=22 << 30), range(10**6)
+torch.optim.SGD(model.parameters(), 0.01)  # The first optimizer takes seconds to load its modules.
+
+
+def decode(path):
+    time.sleep({seconds})
+    return torch.zeros(8)
+"""
 IMPORTS = "import gpuwidget as gw\nfrom data import load_data\nfrom model import step\n\n"
 LOOP = 'for batch in gw.track(loader, unit="samples", size=64):\n    step(batch)'
 VIEWS = {
@@ -78,8 +101,8 @@ def set_theme(notebook: Notebook, theme: str) -> None:
     expect(notebook.page.locator("#jupyterlab-splash")).to_have_count(0)
 
 
-def start_training(server: Server, page: Page, name: str, watch: str, loader: str = "") -> Notebook:
-    cells = f"{IMPORTS}panel = gw.watch({watch})", f"loader = load_data({loader})", LOOP
+def start_training(server: Server, page: Page, name: str, watch: str) -> Notebook:
+    cells = f"{IMPORTS}panel = gw.watch({watch})", "loader = load_data()", LOOP
     notebook = open_notebook(server, page, name, *cells)
     notebook.run(0)
     notebook.run(1)
@@ -108,20 +131,31 @@ def photograph(notebook: Notebook, name: str) -> None:
     notebook.page.screenshot(path=f"docs/{name}.png")
 
 
-def see_the_gpu(server: Server, page: Page, name: str) -> None:
-    page.set_viewport_size({"width": 1120, "height": 860})
-    notebook = start_training(server, page, "train", "simulate='gpu'")
+def train_with_one_click(server: Server, page: Page, name: str, decoding_seconds: float) -> Notebook:
+    """A plain torch loop on the stand-in GPU, whose load follows the loop."""
+    (server.folder / "site-packages/vision.py").write_text(VISION.format(seconds=decoding_seconds))
+    notebook = open_notebook(server, page, name, *TORCH_CELLS)
+    notebook.run(0)
+    page.locator(".lm-TabBar-tab[title=GPU]").click()
+    expect(notebook.panel.locator(".gw-state")).to_have_text("live")
     notebook.resize_sidebar(420)
+    notebook.run(1)
+    notebook.start(2)
+    return notebook
+
+
+def see_the_gpu(server: Server, page: Page, name: str) -> None:
+    page.set_viewport_size({"width": 1120, "height": 960})
+    notebook = train_with_one_click(server, page, "train", 0)
     page.wait_for_timeout(55_000)
     photograph(notebook, name)
 
 
 def find_the_slow_line(server: Server, page: Page, name: str) -> None:
-    page.set_viewport_size({"width": 1120, "height": 620})
-    notebook = start_training(server, page, "slow", "simulate='stalls', interval=0.5", "decode=True")
-    notebook.resize_sidebar(420)
+    page.set_viewport_size({"width": 1120, "height": 640})
+    notebook = train_with_one_click(server, page, "slow", 0.008)
     page.wait_for_timeout(30_000)
-    notebook.panel.get_by_text("Why?").click()
+    notebook.panel.get_by_text("Go there").click()
     photograph(notebook, name)
 
 
@@ -146,21 +180,33 @@ with gw.record("slice.parquet", simulate="slice"): train(0.052)"""
 PICTURES = {"panel": see_the_gpu, "slow-line": find_the_slow_line, "choose-a-slice": choose_a_slice}
 
 
+def fit_gpus(driver: Driver, name: str) -> None:
+    """The pictures have one GPU at rest, and the views 56 slices."""
+    driver.clear()
+    if name in PICTURES:
+        driver.gpu(**dict.fromkeys(LOAD, 0) | {"power": 80, "temperature": 58})
+        return
+    for board in [driver.gpu(A100), *(driver.gpu(throttle=0) for _ in range(7))]:
+        for slot in range(7):
+            size = "1g.5gb" if b"A100" in board.name else "1g.10gb"
+            driver.slice(board, size, slot=slot, gi=slot + 7, sm_active=60 + 3 * slot)
+
+
 def main(wanted: list[str]) -> None:
     if unknown := set(wanted) - {*VIEWS, *PICTURES}:
         sys.exit(f"Unknown: {', '.join(unknown)}. Choose from {', '.join([*VIEWS, *PICTURES])}.")
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         driver = Driver(build(Path(scratch)), Path(scratch, "state"))
-        for board in [driver.gpu(A100), *(driver.gpu(throttle=0) for _ in range(7))]:
-            for slot in range(7):
-                size = "1g.5gb" if b"A100" in board.name else "1g.10gb"
-                driver.slice(board, size, slot=slot, gi=slot + 7, sm_active=60 + 3 * slot)
-        server = Server(Path(scratch), "jupyterlab", environment=driver.environment)
+        libraries = Path(scratch, "notebooks/site-packages")
+        libraries.mkdir(parents=True)
+        path = {"PYTHONPATH": os.pathsep.join(map(str, [libraries, Path.cwd()])), "OMP_NUM_THREADS": "1"}
+        server = Server(Path(scratch), "jupyterlab", environment=driver.environment | path)
         for file, text in FILES.items():
             (server.folder / file).write_text(text)
         browser = launch_browser(playwright)
         try:
             for name in wanted:
+                fit_gpus(driver, name)
                 scale = 1.5 if name in PICTURES else 1
                 with browser.new_page(
                     viewport={"width": 1280, "height": 720}, device_scale_factor=scale

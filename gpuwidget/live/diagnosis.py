@@ -21,7 +21,7 @@ from gpuwidget.analysis.findings import Finding, find, in_order, merge_alike
 from gpuwidget.analysis.findings.waits import TOO_LITTLE_WORK, WAITS_FOR
 from gpuwidget.analysis.forecast import recommendation
 from gpuwidget.analysis.outcome import OUT_OF_MEMORY
-from gpuwidget.analysis.thresholds import default_thresholds
+from gpuwidget.analysis.thresholds import Thresholds, default_thresholds
 from gpuwidget.analysis.timeline.devices import SampledDevice
 from gpuwidget.live.breakdowns import SHORTEST_SECONDS, Parts, describe_breakdown
 from gpuwidget.live.entries import Entry
@@ -40,6 +40,8 @@ LONGEST_WINDOW = 300.0
 SHORTEST_CELL = 10.0
 LONGEST_START = 60.0
 """Until a cell has used a GPU or counted a step, this much of it is taken for its start-up."""
+_LOADING_SECONDS = 5.0
+"""A GPU may be active for this long during a start-up, as when the model is copied to it."""
 _LEVELS = ("idle", "low-utilization", "straggler")
 """A few seconds inside a dip look like these."""
 _LEVEL_SLACK = 5.0
@@ -91,12 +93,13 @@ def _is_wait(finding: Finding) -> bool:
     return finding.rank is not None or (finding.cause in WAITS_FOR and finding.code != "idle")
 
 
-def _is_starting(figures: Figures, findings: Sequence[Finding]) -> bool:
+def _is_starting(figures: Figures, limits: Thresholds) -> bool:
     """Whether a cell has done nothing so far but prepare its work. A bar counts preparations too."""
     speed = figures.main_speed
+    activity = (device.series(name) for device in figures.timeline.devices for name in ("busy", "sm_active"))
     return (
         figures.recording.duration < LONGEST_START
-        and sum(one.code == "idle" for one in findings) == len(figures.timeline.devices)
+        and all(series.dt[series.values > limits.idle].sum() <= _LOADING_SECONDS for series in activity)
         and (speed is None or speed.source == "tqdm")
     )
 
@@ -173,10 +176,12 @@ class LiveDiagnosis:
             if end - start >= SHORTEST_CELL:
                 figures = Figures(run.window(start, end))
                 found = find(figures)
+                if _is_starting(figures, self._limits):
+                    found = [one for one in found if one.code not in _LEVELS or _is_wait(one)]
                 part = f", its last {quantity(end - start, 's')}" if start > cell.start else ""
                 self._earlier = _Verdict(
                     f"Earlier, in cell [{cell.latest.execution_count}]{part}",
-                    [] if _is_starting(figures, found) else found,
+                    found,
                     describe_breakdown(figures),
                 )
         return self._earlier
@@ -190,7 +195,7 @@ class LiveDiagnosis:
         self._waits, self._starting, self._in_step = _Verdict(), False, False
         if run.has_reports or (cell and age < LONGEST_START):
             figures, limits = Figures(run.window(max(start, run.now - window), run.now)), self._limits
-            found = find(figures, limits)
+            found = find(figures, limits) if run.has_reports else []
             if lost := {one.cause for one in self._shown.findings if _is_wait(one)} - {
                 one.cause for one in found
             }:
@@ -198,7 +203,7 @@ class LiveDiagnosis:
                 found += [one for one in find(figures, lenient) if one.cause in lost]
             subject = _subject(cell, min(age, window))
             self._waits = _Verdict(subject, list(filter(_is_wait, found)), describe_breakdown(figures))
-            self._starting = cell is not None and age < LONGEST_START and _is_starting(figures, found)
+            self._starting = cell is not None and age < LONGEST_START and _is_starting(figures, limits)
             self._in_step = figures.timeline.ranks_in_step
         return self._waits
 
@@ -216,8 +221,10 @@ class LiveDiagnosis:
         waiting = {one.device for one in waits}
 
         def is_explained(one: Finding) -> bool:
+            if self._starting and one.code in _LEVELS:
+                return True
             if one.code == "idle":
-                return self._starting or not expected or one.device in waiting
+                return not expected or one.device in waiting
             if self._in_step and (one.code == "straggler" or waits):
                 return one.code in (*TOO_LITTLE_WORK, "busy-but-empty")
             return one.device in waiting and one.code in (*TOO_LITTLE_WORK, "busy-but-empty")

@@ -115,6 +115,44 @@ def test_it_opens_with_no_code_in_a_busy_cell_and_lists_and_compares_recordings(
     assert notebook.errors == []
 
 
+LOADER = """import time, gpuwidget as gw
+
+def batches():
+    while True:
+        time.sleep(0.1)  # slow
+        yield"""
+
+
+def test_one_click_finds_the_slow_line_and_goes_on_after_a_restart_and_a_death(open_notebook, driver):
+    driver.gpu(gpu_util=10, sm_active=8, throttle=0)
+    notebook = open_notebook(LOADER, "for _ in gw.track(batches()): pass")
+    page, panel, tabs = notebook.page, notebook.panel, notebook.sidebar.locator(".gw-tab-title")
+    page.locator(".lm-TabBar-tab[title=GPU]").click()
+    notebook.run(0)
+    expect(panel).to_contain_text("[1] ")
+
+    notebook.command("notebook:restart-run-all")
+    page.get_by_role("button", name="Confirm Kernel Restart").click()
+    expect(tabs).to_have_text([re.compile(r"ended \d+:\d+:\d+"), notebook.name[:-6], "Recordings"])
+    expect(panel.locator("[data-metric=speed] .gw-value")).to_have_text(re.compile(r"\d/s"))
+    expect(panel.locator(".gw-time-labels")).to_contain_text(re.compile(r"data [5-9]\d"))
+    expect(panel.locator(".gw-gain")).to_contain_text("times as fast")
+    panel.get_by_role("button", name="time.sleep(0.1)").click()
+    page.wait_for_function("getSelection().toString() === 'time.sleep(0.1)  # slow'")
+
+    next(one for one in notebook.server.process.children() if "ipykernel_launcher" in one.cmdline()).kill()
+    page.locator(".jp-Dialog").get_by_role("button").last.click()
+    expect(tabs).to_have_text([re.compile("ended"), re.compile("died"), notebook.name[:-6], "Recordings"])
+    expect(panel.get_by_role("alert")).to_contain_text("died")
+    notebook.run(0)
+    expect(panel.locator(".gw-state")).to_have_text("live")
+
+    session(notebook, "changeKernel({name: 'python3'})")
+    expect(tabs).to_have_count(5)
+    expect(panel.locator(".gw-state")).to_have_text("live")
+    assert notebook.errors == []
+
+
 def test_it_follows_the_notebook_in_front_and_outlives_its_tab(open_notebook, driver):
     driver.gpu()
     notebook = open_notebook(WATCH, BUSY)

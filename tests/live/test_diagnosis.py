@@ -42,6 +42,18 @@ def test_idle_is_said_only_during_a_cell_and_goes_under_load(journal):
     assert page.headlines == ""
 
 
+def test_copying_the_model_does_not_end_a_cells_start_up(journal):
+    written = journal()
+    written.use(0)
+    page, cell = written.page(), written.cell(1)
+    for values in [BUSY] + [IDLE] * 25:
+        written.run(1, values, page)
+        assert page.headlines == ""
+    written.finish(cell)
+    written.run(4, IDLE, page)
+    assert page.headlines == ""
+
+
 def test_a_cell_that_counts_steps_without_the_gpu_is_not_starting_up(journal):
     written = journal()
     page = written.page()

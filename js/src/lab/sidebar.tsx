@@ -12,7 +12,9 @@ import { RECORDINGS, type Tab, TabBar, TabBody } from "./tabs";
 
 function panelTab(owner: NotebookPanels, { id, mode, title, sampling, ended, died }: PanelFacts): Tab {
   const when = ended ? ` ${new Date(1000 * ended).toLocaleTimeString(undefined, { hourCycle: "h23" })}` : "";
-  const name = `${title ?? owner.name}${mode === "local" && !sampling ? ` (${died ? "died" : "ended"}${when})` : ""}`;
+  // The notebook's name would crowd out what tells its earlier panels apart.
+  const past = `${title ? `${title}, ` : ""}${died ? "died" : "ended"}${when}`;
+  const name = mode === "local" && !sampling ? past : (title ?? owner.name);
   return {
     id,
     title: name,
