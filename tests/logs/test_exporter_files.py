@@ -124,6 +124,16 @@ def test_hosts_memory_and_what_is_not_read(load):
     assert says(run, "columns were not read: stage")
 
 
+@pytest.mark.parametrize("owner", ["pod", "hpc_job"])
+def test_the_forecast_names_the_resource_of_its_choice_on_kubernetes(load, owner):
+    readings = {"GPU_UTIL": 10, "MEM_COPY_UTIL": 2, "FB_USED": 1000, "FB_FREE": 39960}
+    names = [selector(f"DCGM_FI_DEV_{name}", labels(**{owner: "7"})) for name in readings]
+    run = load(table(["Time", *names], *([TIMES[0] + 30 * n, *readings.values()] for n in range(20))))
+    advice = run.forecast().attrs["recommendation"]
+    assert "1g.5gb" in advice
+    assert advice.endswith("ask for nvidia.com/mig-1g.5gb: 1.") == (owner == "pod")
+
+
 def test_a_gpus_number_is_not_that_of_its_device_file(load):
     run = load(json.dumps(answer([(POWER, {"device": "nvidia3", "gpu": "1"}, 100)])))
     assert run.devices["index"].tolist() == ["1"]

@@ -89,6 +89,7 @@ def forecast(
     facts = {
         "doubtful": bool(doubt),
         "shared": device.contended,
+        "kubernetes": bool(recording.info.get("kubernetes")),
         "extrapolated": extrapolated,
         "saturated": _is_saturated(load) if own else None,
         "failed": bool(failed),
@@ -154,6 +155,7 @@ def forecast_from_runs(
     facts = {"extrapolated": extrapolated, "grabbed": memory.grabbed, "growing": bool(memory.growth)}
     shared = any(the_device(run).contended for _, run in each)
     facts |= {"untimed": untimed, "shared": shared, "doubtful": untimed or shared}
+    facts["kubernetes"] = any(run.recording.info.get("kubernetes") for _, run in each)
     table = _table(rows, model, own, notes, facts)
     table["measured"] = [profile in measured for profile in rows]
     return advised(table, model, site or current_site(), memory.held)
@@ -194,6 +196,7 @@ def _table(
     table.attrs = {
         **dict.fromkeys(("doubtful", "failed", "grabbed", "growing", "out_of_memory", "untimed"), False),
         "shared": False,
+        "kubernetes": False,
         "saturated": None,
         "mend_first": None,
         **facts,

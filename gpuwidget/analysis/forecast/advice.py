@@ -8,7 +8,7 @@ import pandas as pd
 from gpuwidget.analysis.findings.waits import WAITS_FOR
 from gpuwidget.analysis.naming import listed
 from gpuwidget.offers import Offer, Site
-from gpuwidget.profiles import Model
+from gpuwidget.profiles import Model, kubernetes_resource
 from gpuwidget.units import quantity
 
 _WORTHWHILE_COST = 0.9
@@ -48,7 +48,9 @@ def advised(table: pd.DataFrame, model: Model, site: Site, held: float) -> pd.Da
         sentence += f" The site has no price for {listed(unpriced)}, so that cost is unknown."
     if site.origin == "file" and site.offers and not offers:
         sentence += f" The site file has no offer for the {model.name}, so cost is the share of a GPU."
-    advice = "\n".join(filter(None, (sentence, offer.line)))
+    if facts["kubernetes"] and (profile := choice or measure_next):
+        sentence += f" On Kubernetes, ask for {kubernetes_resource(profile)}: 1."
+    advice = "\n".join(filter(None, (sentence, None if facts["kubernetes"] else offer.line)))
     table.attrs |= {"choice": choice, "measure_next": measure_next, "recommendation": advice}
     return table
 
