@@ -42,13 +42,34 @@ class Model(NamedTuple):
         return _share(profile, int(self.profiles[-1].name[0]), self.mem_total)
 
     def offers(self, profile: str) -> bool:
-        """Whether it has this profile. Suffixes such as +me, and a compute instance's prefix, are ignored."""
-        parts = PROFILE.fullmatch(profile)
-        return parts is not None and any(p.name == f"{parts['gi']}g.{parts['gb']}gb" for p in self.profiles)
+        """Whether it has this profile, under any spelling. A suffix (+me) or a prefix (1c.) is ignored."""
+        return self._size(profile) is not None
+
+    def spelling(self, profile: str) -> str:
+        """The profile under the name that nvidia-smi gives it. One that the model lacks is returned as it is.
+
+        DCGM and Slurm round a slice's real memory, so their name can be a gigabyte or so lower.
+
+        >>> find_model("NVIDIA H100 NVL").spelling("1g.11gb")
+        '1g.12gb'
+        """
+        size = self._size(profile)
+        return re.sub(r"\dg\.\d+gb", size.name, profile, flags=re.IGNORECASE) if size else profile
+
+    def _size(self, profile: str) -> Profile | None:
+        if not (parts := PROFILE.fullmatch(profile)):
+            return None
+        name = f"{parts['gi']}g.{parts['gb']}gb"
+        rounded = (
+            one
+            for one in self.profiles
+            if one.name[0] == parts["gi"] and -0.5 < int(parts["gb"]) - one.mem_total / GIB < 1
+        )
+        return next((one for one in self.profiles if one.name == name), None) or next(rounded, None)
 
 
 def encode_profiles(profiles: Iterable[Profile]) -> str | None:
-    """Profiles as the text that `Device.profiles` holds."""
+    """The profiles as the text that `Device.profiles` holds."""
     return " ".join(f"{p.name}:{p.sm_count}:{p.mem_total // MIB}" for p in profiles) or None
 
 
@@ -59,6 +80,7 @@ def _decode(text: str) -> tuple[Profile, ...]:
 
 
 def _model(name: str, pattern: str, sms: int, mib: int, profiles: str, *, estimated: bool = False) -> Model:
+    """A row of the table. Each of `profiles` is written as name:SMs:MiB."""
     return Model(name, rf"\b{pattern}\b", sms, mib * MIB, _decode(profiles), estimated)
 
 
@@ -100,6 +122,9 @@ MODELS = (
         "1g.23gb:18:22528 1g.47gb:32:46592 2g.47gb:38:46592 3g.93gb:72:93696 4g.93gb:76:93696 7g.186gb:152:188416"),
     _model("B300", "B300", 148, 275040,
         "1g.34gb:18:31488 1g.67gb:30:67840 2g.67gb:36:67840 3g.135gb:72:137216 4g.135gb:72:137216 7g.269gb:148:274176",
+        estimated=True),
+    _model("GB300", "GB300", 152, 284208,
+        "1g.35gb:18:33792 1g.70gb:32:69888 2g.70gb:38:69888 3g.139gb:72:140544 4g.139gb:76:140544 7g.278gb:152:282624",
         estimated=True),
     _model("RTX PRO 6000", "RTX PRO 6000", 188, 97887, "1g.24gb:46:24192 2g.48gb:94:48512 4g.96gb:188:97280"),
 )

@@ -84,4 +84,5 @@ def no_site_offers(tmp_path_factory):
     file.write_text("offer = []\n")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GPUWIDGET_CONFIG", str(file))
+        patch.setenv("SLURM_CONF", os.devnull)  # Slurm's commands then fail at once, and look for no server.
         yield

@@ -55,11 +55,30 @@ def test_a_slices_share_is_the_larger_of_compute_and_memory(profile, board, mebi
         ("NVIDIA H20", 97871, "H20"),
         ("NVIDIA H20-3e", 143771, None),
         ("NVIDIA B300 SXM6 AC", 275040, "B300"),
+        ("NVIDIA GB300", 284208, "GB300"),
         ("NVIDIA RTX A1000", None, None),
     ],
 )
 def test_a_model_goes_by_family_and_memory(name, mebibytes, model):
     assert getattr(find_model(name, mebibytes and mebibytes * MIB), "name", None) == model
+
+
+@pytest.mark.parametrize(
+    ("gpu", "spelled", "usual"),
+    [
+        ("H100 NVL", "1g.11gb", "1g.12gb"),
+        ("H100 NVL", "1g.11gb+me", "1g.12gb+me"),
+        ("H100 NVL", "1c.3g.46gb", "1c.3g.47gb"),
+        ("A100 80GB", "7g.79gb", "7g.80gb"),
+        ("A100 80GB", "3g.39gb", "3g.40gb"),
+        ("H100 NVL", "1g.10gb", None),
+        ("A100 80GB", "3g.20gb", None),
+    ],
+)
+def test_dcgm_and_slurm_name_a_profile_by_its_real_memory(gpu, spelled, usual):
+    model = find_model(gpu)
+    assert (model.offers(spelled), model.spelling(spelled)) == (bool(usual), usual or spelled)
+    assert not usual or model.share(spelled) == model.share(usual)
 
 
 def test_a_bare_family_name_may_mean_several_models():

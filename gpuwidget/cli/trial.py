@@ -10,11 +10,13 @@ import click
 
 from gpuwidget.errors import Error
 
-SECONDS, PRETEND_SECONDS = 60.0, 5.0
+SECONDS, SIMULATED_SECONDS = 60.0, 5.0
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def _amount(name: str, meaning: str, **keywords: Any) -> Callable[[Command], Command]:
+    """An option that takes a finite number above 0."""
+
     def finite(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
         if value is not None and not 0 < value < math.inf:
             raise click.BadParameter(f"it must be a number above 0; got {value:g}.")
@@ -31,7 +33,7 @@ def _amount(name: str, meaning: str, **keywords: Any) -> Callable[[Command], Com
 @_amount("--seconds", "Stop each run after this much steady work (default: 60).")
 @_amount("--limit", "Stop each run after this many seconds in any case (default: 2 × --seconds + 180).")
 @_amount("--grace", "Seconds from SIGTERM to SIGKILL.", default=30)
-@_amount("--total", "The work of a full run, in its own unit (default: the length of its loop).")
+@_amount("--total", "All the work that the run has left to do, in the unit of its speed.")
 @click.option("--repeat", type=click.IntRange(1, 100), default=1, metavar="N", help="Runs on each device.")
 @click.option("--here", is_flag=True, help="Use this machine's devices, even where Slurm has offers.")
 @click.option(
@@ -81,7 +83,7 @@ def trial(
         raise click.UsageError("--report runs nothing, so leave the command out.")
     if not (report or command or simulate):
         raise click.UsageError("Give the command to try, as in: gpuwidget trial -o trial/ -- python train.py")
-    seconds = seconds or (SECONDS if command else PRETEND_SECONDS)
+    seconds = seconds or (SECONDS if command else SIMULATED_SECONDS)
     limit = limit or 2 * seconds + 180
     if limit <= seconds:
         raise Error(f"--limit must leave time to start, so be above --seconds ({seconds:g}); got {limit:g}.")
@@ -91,7 +93,7 @@ def trial(
     from gpuwidget.trial.plan import Method
 
     method = Method(
-        command=command or [sys.executable, "-m", "gpuwidget.trial.pretend"],
+        command=command or [sys.executable, "-m", "gpuwidget.trial.simulated_program"],
         seconds=seconds,
         limit=limit,
         grace=grace,

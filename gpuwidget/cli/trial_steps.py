@@ -1,4 +1,4 @@
-"""The course of a trial: choose the candidates, announce, ask, run or submit, and report."""
+"""The steps of a trial: choose the candidates, announce, ask, run or submit, and report."""
 
 import shlex
 import shutil
@@ -20,14 +20,13 @@ from gpuwidget.progress import progress
 from gpuwidget.recording.files import write_report, writing
 from gpuwidget.report.text import WIDTH
 from gpuwidget.system.processes import StopSignals
-from gpuwidget.trial import candidates, plan, sbatch
-from gpuwidget.trial.announcement import announcement
+from gpuwidget.trial import candidates, job_options, plan
 from gpuwidget.trial.candidates import Candidate, Seen
+from gpuwidget.trial.job_options import Job
 from gpuwidget.trial.local import run_here
 from gpuwidget.trial.protection.levels import protect, tell_once
 from gpuwidget.trial.results import results
-from gpuwidget.trial.sbatch import Job
-from gpuwidget.trial.slurm import Jobs
+from gpuwidget.trial.slurm_jobs import Jobs
 from gpuwidget.trial.status import RunStatus
 
 REPORT = "report.html"
@@ -50,28 +49,34 @@ class Trial:
     yes: bool
 
     def carry_out(self) -> int:
-        """Returns the exit status. Nothing is written before the user has agreed."""
+        """Run the trial, and return the exit status. Nothing is written before the user has agreed."""
         names = candidates.parse_names(self.on)
-        options = sbatch.user_options(self.sbatch, serial=self.serial)
+        options = job_options.user_options(self.sbatch, serial=self.serial)
         plan.check_command(self.method)
         plan.check_folder(self.folder)
         slurm = self._uses_slurm(names)
-        chosen, left_out = candidates.from_offers(self.site, names) if slurm else self._devices(names)
+        if slurm:
+            options += _options_from_environment(options)
+        chosen, left_out = self._offers(names, options) if slurm else self._devices(names)
         for sentence in left_out:
             tell(sentence)
         runs = plan.plan_runs(chosen, self.repeat, self.folder.absolute())
-        name = sbatch.new_job_name()
+        name = job_options.new_job_name()
         jobs = [
-            sbatch.batch_job(self.method, run, name, options, serial=self.serial) for run in runs if slurm
+            job_options.batch_job(self.method, run, name, options, serial=self.serial)
+            for run in runs
+            if slurm
         ]
 
         protection = None if slurm else self._try_protection()
-        for text in announcement(self.method, runs, self.site, together=len(jobs) > 1 and not self.serial):
+        for text in plan.announcement(
+            self.method, runs, self.site, together=len(jobs) > 1 and not self.serial
+        ):
             click.echo(text if text[0] == " " else textwrap.fill(text, WIDTH), err=True)
         if protection:
             tell_once(protection)
         if self.dry_run:
-            click.echo("\n\n".join(map(sbatch.as_shell, jobs)) or "\n".join(map(_as_line, runs)))
+            click.echo("\n\n".join(map(job_options.as_shell, jobs)) or "\n".join(map(_as_line, runs)))
             return 0
         if not self.yes:
             _confirm(slurm=slurm)
@@ -86,7 +91,7 @@ class Trial:
 
     def report(self) -> None:
         """Print what the folder's runs add up to, and write the page."""
-        found = results(self.folder, self.site, self.total)
+        found = results(self.folder, self.site, self.total, job_options.user_options(self.sbatch))
         click.echo(f"\n{found.text}\n")
         write_report([found.html], self.folder / REPORT)
         tell(f"Saved {self.folder / REPORT}")
@@ -98,9 +103,10 @@ class Trial:
             return protection.line
 
     def _uses_slurm(self, names: Sequence[str]) -> bool:
+        """Whether the runs are jobs. If they cannot be although --sbatch is given, that is an Error."""
         if self.here or self.method.simulate or any(map(candidates.is_uuid, names)):
             why_not = "--here, --simulate and a UUID all mean this machine"
-        elif not any(offer.sbatch for offer in self.site.offers):
+        elif not any(offer.sbatch for offer in self.site.listed or self.site.offers):
             why_not = (
                 self.site.problem or "no offer says how to ask for a GPU; docs/administrators.md adds them"
             )
@@ -112,10 +118,22 @@ class Trial:
             raise Error(f"--sbatch is given, but no job can be submitted: {why_not.rstrip('.')}.")
         return False
 
+    def _offers(self, names: Sequence[str], options: Sequence[str]) -> tuple[list[Candidate], list[str]]:
+        """The candidates on Slurm, each in a partition that takes the trial's jobs, and why any is left out."""
+        seconds = 60 * self.method.minutes
+        chosen, left_out = candidates.from_offers(self.site.for_job(seconds, options), names)
+        for offer in (candidate.offer for candidate in chosen):
+            if offer.max_seconds and not offer.allows(seconds):
+                raise Error(
+                    f"Nothing was submitted: each job needs {self.method.minutes} min, but the partition of "
+                    f"{offer.title} allows {offer.max_seconds / 60:g}. Lower --limit, or choose with --on."
+                )
+        return chosen, left_out
+
     def _survey(self) -> tuple[list[Seen], list[str]]:
         """The devices that could be tried, and what went wrong in looking for them."""
         survey = Survey(check_options(devices="all", simulate=self.method.simulate))
-        if self.method.simulate:  # the made-up load is nobody's
+        if self.method.simulate:  # The made-up load belongs to nobody.
             devices = [state.device for state in survey.devices]
             boards = {device.parent for device in devices}
             return [Seen(device, None) for device in devices if device.id not in boards], []
@@ -123,6 +141,7 @@ class Trial:
         return candidates.usable(survey.devices, survey.values), faults
 
     def _devices(self, names: Sequence[str]) -> tuple[list[Candidate], list[str]]:
+        """The candidates on this machine, and why any kind of device is left out."""
         with progress("Reading the devices"):
             seen, faults = self._survey()
         if not seen:
@@ -132,6 +151,7 @@ class Trial:
         return candidates.from_devices(seen, self.site, names)
 
     def _submit(self, batch: Sequence[Job], name: str, signals: StopSignals) -> list[RunStatus]:
+        """Submit the jobs and wait for them. If a signal ends the wait first, the process exits."""
         jobs = Jobs(name, signals)
         later = f"gpuwidget trial --report -o {shlex.quote(str(self.folder))}"
         jobs.submit(batch)
@@ -146,12 +166,13 @@ class Trial:
         return jobs.outcomes
 
     def _finish(self, outcomes: Sequence[RunStatus], received: Sequence[int]) -> int:
+        """Report on the runs, remove empty scratch folders, and return the exit status."""
         codes = [outcome.code for outcome in outcomes]
         if {"measured", "unranked", "too_small"} & set(codes) and signal.SIGHUP not in received:
             self.report()
         scratch = self.folder / plan.SCRATCH_FOLDER
         for folder in [*scratch.glob("*"), scratch]:
-            with suppress(OSError):  # unless a command wrote something
+            with suppress(OSError):  # It stays if a command wrote something there.
                 folder.rmdir()
         if scratch.exists():
             tell(f"What the runs wrote for themselves is in {scratch}, which you can delete.")
@@ -166,8 +187,18 @@ class Trial:
 
 
 def _as_line(run: plan.Run) -> str:
-    assert run.candidate.device
-    return f"{run.recording.name}: CUDA_VISIBLE_DEVICES={run.candidate.device.uuid}"
+    """A run on this machine, as --dry-run prints it."""
+    return f"{run.recording.name}: " + " ".join(map("=".join, run.candidate.variables.items()))
+
+
+def _options_from_environment(options: Sequence[str]) -> list[str]:
+    """The options that SBATCH_ variables stand for. The user is told what becomes of each such variable."""
+    added, ignored = job_options.from_environment(options)
+    if added:
+        tell(f"From your environment, the jobs get {shlex.join(added)}.")
+    if ignored:
+        tell(f"The trial ignores {', '.join(ignored)}. Give what its jobs need with --sbatch.")
+    return added
 
 
 def _confirm(*, slurm: bool) -> None:

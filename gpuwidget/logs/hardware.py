@@ -139,6 +139,7 @@ def _slice(device: Device, board: Device, hinted: str | None) -> Device:
         raise Error(
             f"The {model.name} has no profile {profile}; correct gpu=, or give profile= one of {offered}."
         )
+    profile = model.spelling(profile) if model else profile
     size = next((known for known in (model.profiles if model else ()) if known.name == profile), None)
     return replace(
         device,

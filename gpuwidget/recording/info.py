@@ -1,6 +1,6 @@
 """`RunInfo`: the facts that a recording keeps about its run."""
 
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 
 class RunInfo(TypedDict, total=False):
@@ -34,9 +34,13 @@ class RunInfo(TypedDict, total=False):
     ended: Literal["kernel_died", "kernel_stopped"]
     out_of_memory: bool
 
+    # What a trainer planned.
+    schedule: dict[str, Any]
+
     # What a trial noted about one of its runs.
     stopped_early: bool
     unranked: str
+    sbatch: list[str]
     shared: bool
 
     excerpt: str

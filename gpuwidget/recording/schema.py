@@ -83,6 +83,7 @@ WORK = {
     "waiting": "float64",
     "source": TEXT,
     "total": "float64",
+    "whole_run": "float64",
     "rank": "float64",
     "phase": TEXT,
     "workers": "float64",

@@ -1,8 +1,10 @@
-"""Runs Slurm's commands, and reads what scontrol says of a job. Every call blocks until Slurm answers."""
+"""Runs Slurm's commands, and reads their options and what scontrol says of a job. Every call blocks."""
 
+import math
+import os
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gpuwidget.errors import Error
@@ -10,6 +12,19 @@ from gpuwidget.errors import Error
 ANSWER_TIMEOUT = 30.0
 OLDEST = (22, 5)
 _FINDS_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_SACK_SOCKET")
+_CHANGES_A_COMMAND = ("SBATCH_", "SINFO_", "SQUEUE_", "SCANCEL_", "SCONTROL_", "SACCTMGR_")
+"""Each command reads the variables with its prefix as options, which would narrow an answer or change a job."""
+_SHORT_OPTIONS = {
+    "p": "partition",
+    "A": "account",
+    "q": "qos",
+    "c": "cpus-per-task",
+    "C": "constraint",
+    "M": "clusters",
+    "n": "ntasks",
+    "w": "nodelist",
+    "x": "exclude",
+}
 _BILLING = {
     "user": r"^ +UserId=([^(\s]+)",
     "account": r"^ +Priority=.*? Account=([^(\s]+)",
@@ -40,15 +55,17 @@ class NoAnswerError(SlurmError):
 def ask(*command: str, seconds: float, script: str = "", environment: Mapping[str, str] | None = None) -> str:
     """The output of a command that is given `script` as its input. Raises `SlurmError`.
 
-    Ctrl-C does not reach the command, so a job is never submitted without our learning of it.
+    Ctrl-C does not reach the command, so a job is never submitted without our learning of it. Variables such
+    as SINFO_PARTITION do not reach it either.
     """
+    variables = (os.environ if environment is None else environment).items()
     try:
         done = subprocess.run(
             command,
             input=script,
             capture_output=True,
             errors="replace",
-            env=environment,
+            env={name: value for name, value in variables if not name.startswith(_CHANGES_A_COMMAND)},
             timeout=seconds,
             start_new_session=True,
             check=False,
@@ -66,6 +83,57 @@ def ask(*command: str, seconds: float, script: str = "", environment: Mapping[st
 def describes_own_job(variable: str) -> bool:
     """Whether Slurm set this variable for the job that we run in. srun and sbatch would read it as an option."""
     return variable.startswith("SLURM_") and variable not in _FINDS_THE_CLUSTER
+
+
+def joined_options(words: Sequence[str]) -> list[str]:
+    """Each option of sbatch as one word with its value, and under its long name if it has a common one.
+
+    >>> joined_options(["-p", "gpu", "--mem", "8G", "-N2"])
+    ['--partition=gpu', '--mem=8G', '-N2']
+    """
+    options: list[str] = []
+    for word in words:
+        if word.startswith("-"):
+            name, equals, value = word.lstrip("-").partition("=")
+            if not word.startswith("--"):
+                name, equals, value = _SHORT_OPTIONS.get(word[1:2], ""), "=" * bool(word[2:]), word[2:]
+            elif len(name) > 3:  # sbatch takes any unique start of a name, such as --part.
+                name = next((full for full in ("partition", "account") if full.startswith(name)), name)
+            options.append(f"--{name}{equals}{value}" if name else word)
+        elif options:
+            options[-1] += f"={word}" if options[-1].startswith("--") else word
+    return options
+
+
+def option_value(words: Sequence[str], name: str) -> str | None:
+    """The value that sbatch would take for the option with this long name, which is the last one.
+
+    >>> option_value(["--partition=gpu", "-p", "long"], "partition")
+    'long'
+    """
+    return dict(option.partition("=")[::2] for option in joined_options(words)).get(f"--{name}")
+
+
+def seconds_of(limit: str) -> float:
+    """A time limit as Slurm prints it, in seconds. UNLIMITED is infinite.
+
+    >>> seconds_of("1-00:30:00")
+    88200
+    """
+    if not (parts := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)", limit)):
+        return math.inf
+    days, hours, minutes, seconds = (int(part or 0) for part in parts.groups())
+    return ((24 * days + hours) * 60 + minutes) * 60 + seconds
+
+
+def as_time_limit(seconds: float) -> str:
+    """Seconds as a value for --time, in whole minutes.
+
+    >>> as_time_limit(88200)
+    '1-00:30:00'
+    """
+    days, minutes = divmod(math.ceil(seconds / 60), 24 * 60)
+    return f"{days}-" * bool(days) + f"{minutes // 60:02}:{minutes % 60:02}:00"
 
 
 def _scontrol(*arguments: str) -> str:

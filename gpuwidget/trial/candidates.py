@@ -17,7 +17,7 @@ WHOLE = "whole"
 SMALLEST_CONTEXT = 64 * MIB
 """A process that holds less, as a server's X does, is not computing."""
 _HIDDEN_BUSY, _HIDDEN_MEMORY = 10, GIB
-"""More than this shows a neighbour whose processes a container hides."""
+"""A load above these (percent busy, bytes) shows a neighbour whose processes a container hides."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,16 @@ class Candidate:
     """Who is at work on a device that was named all the same."""
     named: bool = False
     """The user named it, so it is used whoever else is on it."""
+    by_index: bool = False
+    """Its index names it as surely as its UUID does."""
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """The variables that give a program this device. vLLM and DeepSpeed have crashed on a UUID there."""
+        assert self.device
+        if self.by_index:
+            return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": str(self.device.index)}
+        return {"CUDA_VISIBLE_DEVICES": str(self.device.uuid)}
 
 
 class Seen(NamedTuple):
@@ -40,6 +50,9 @@ class Seen(NamedTuple):
 
     device: Device
     occupant: str | None
+    """What is at work on it, or None if it is free."""
+    by_index: bool = False
+    """Its index names it as surely as its UUID does."""
 
 
 Look = Callable[[], Sequence[Seen]]
@@ -47,11 +60,31 @@ Look = Callable[[], Sequence[Seen]]
 
 def usable(states: Sequence[DeviceState], values: Mapping[str, Mapping[str, float]]) -> list[Seen]:
     """The devices that are mine and that CUDA_VISIBLE_DEVICES can name by UUID. `values` are their samples."""
+    numbered = _surely_numbered(states)
     return [
-        Seen(device, _occupant(state, values.get(device.id, {})))
+        Seen(device, _occupant(state, values.get(device.id, {})), device.id in numbered)
         for state in states
         if (device := state.device).mine and device.vendor == "nvidia" and device.uuid and not state.problem
     ]
+
+
+def _surely_numbered(states: Sequence[DeviceState]) -> set[str]:
+    """The ids of the whole GPUs to which CUDA, when it counts in bus order, gives the driver's own index.
+
+    CUDA skips a board that it cannot use, such as a lost one or one in MIG mode with no slice. That would shift the
+    numbers after it, so only the boards before the first doubtful one are sure.
+    """
+    devices = [state for state in states if state.device.vendor == "nvidia"]
+    boards = [state for state in devices if state.device.kind == "gpu"]
+    sliced = {state.device.parent for state in devices}
+    numbered = set()
+    for number, state in enumerate(sorted(boards, key=lambda state: state.device.pci_bus or "")):
+        board = state.device
+        unsliced_mig = board.profiles and board.id not in sliced
+        if not board.pci_bus or board.index != str(number) or state.problem or unsliced_mig:
+            break
+        numbered.add(board.id)
+    return numbered
 
 
 def _occupant(state: DeviceState, values: Mapping[str, float]) -> str | None:
@@ -83,10 +116,14 @@ def is_uuid(name: str) -> bool:
 
 
 def from_offers(site: Site, names: Sequence[str]) -> tuple[list[Candidate], list[str]]:
-    """The site's offers, or those that are named; and a sentence for each that cannot be submitted."""
+    """The site's offers as candidates, or those that are named, and a sentence for each that is left out."""
     known = list(dict.fromkeys(offer.name for offer in site.offers))
+    closed = [f"{title} is left out: {why}." for title, why in site.left_out.items()]
     if missing := [name for name in names if name not in known]:
-        raise Error(f"This site does not offer {', '.join(missing)}; it offers {', '.join(known)}.")
+        offered = (
+            f"This site does not offer {', '.join(missing)}; it offers {', '.join(known) or 'you nothing'}."
+        )
+        raise Error(" ".join([offered, *closed]))
     offers: dict[str, Offer] = {}
     for offer in sorted(site.offers, key=lambda offer: not offer.sbatch):
         if not names or offer.name in names:
@@ -96,7 +133,7 @@ def from_offers(site: Site, names: Sequence[str]) -> tuple[list[Candidate], list
         f"{title} is left out: the site file gives it no sbatch options."
         for title, offer in offers.items()
         if not offer.sbatch
-    ]
+    ] + ([] if names else closed)
     if not chosen:
         raise Error(f"There is no offer to try. {' '.join(left_out)}")
     return _labelled(chosen), left_out
@@ -122,10 +159,12 @@ def from_devices(seen: Sequence[Seen], site: Site, names: Sequence[str]) -> tupl
     if not chosen:
         raise Error(f"There is no device to try. {' '.join(left_out)}")
     candidates = []
-    for device, occupant in {one.device.id: one for one in chosen}.values():
+    for device, occupant, by_index in {one.device.id: one for one in chosen}.values():
         kind = _kind(device)
         priced = replace(kind, price=(site.offer(kind.gpu, kind.profile) or kind).price)
-        candidates.append(Candidate(kind.name, priced, device, occupant, named=bool(names)))
+        candidates.append(
+            Candidate(kind.name, priced, device, occupant, named=bool(names), by_index=by_index)
+        )
     return _labelled(candidates), left_out
 
 
@@ -156,12 +195,12 @@ def _in_use(one: Seen) -> str:
 
 
 def place(device: Device) -> str:
-    """ "GPU 0" or "slice 1/2"."""
+    """A device's name in messages, such as "GPU 0" or "slice 1/2"."""
     return f"{'slice' if device.kind == 'slice' else 'GPU'} {device.index}"
 
 
 def _labelled(candidates: list[Candidate]) -> list[Candidate]:
-    """The largest first, each under the shortest name that tells it from the others."""
+    """The candidates from the largest down, each under the shortest name that tells it from the others."""
 
     def names(one: Candidate) -> tuple[str, ...]:
         offer = one.offer
@@ -176,5 +215,5 @@ def _labelled(candidates: list[Candidate]) -> list[Candidate]:
 
 
 def share(offer: Offer) -> float:
-    """Its fraction of a GPU; NaN if unknown."""
+    """The offer's fraction of a GPU, or NaN if that is unknown."""
     return (gpu_share(offer.profile, offer.gpu) or math.nan) if offer.profile else 1.0

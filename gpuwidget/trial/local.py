@@ -13,17 +13,16 @@ from gpuwidget.errors import tell
 from gpuwidget.recording import files
 from gpuwidget.system.processes import StopSignals, adopt_orphans, own_descendants, reap, stop_descendants
 from gpuwidget.trial.candidates import Look, Seen, place
-from gpuwidget.trial.output import tell_protection
 from gpuwidget.trial.plan import Method, Run
 from gpuwidget.trial.protection.store import remove_abandoned
-from gpuwidget.trial.status import RunStatus, status_of
+from gpuwidget.trial.status import RunStatus, status_of, tell_protection
 
 SETTLING_SECONDS = 5.0
 """A device's activity is a mean over the last moments, so for a while it still shows our own previous run."""
 
 
 def run_here(method: Method, runs: Sequence[Run], look: Look, signals: StopSignals) -> list[RunStatus]:
-    """How each run went, up to the one in which a signal came."""
+    """Carry out the runs until a signal comes, and return how each went. `look` reads the devices again."""
     adopt_orphans()
     outcomes: list[RunStatus] = []
     too_small, previous = set(), None
@@ -51,7 +50,7 @@ def run_here(method: Method, runs: Sequence[Run], look: Look, signals: StopSigna
 
 
 def _look_again(device: Device, look: Look, patience: float) -> Seen | None:
-    """Minutes may have passed since the device was chosen. It has `patience` seconds to become free."""
+    """The device as it is now, minutes after it was chosen. It has `patience` seconds to become free."""
     deadline = time.monotonic() + patience
     while True:
         now = next((seen for seen in look() if seen.device.id == device.id), None)
@@ -62,14 +61,14 @@ def _look_again(device: Device, look: Look, patience: float) -> Seen | None:
 
 def _run_one(method: Method, run: Run, signals: StopSignals) -> None:
     assert run.candidate.device
-    bystanders = own_descendants()  # a shell that becomes this process by `exec` leaves it its children
+    bystanders = own_descendants()  # A shell that became this process by `exec` has left it its children.
     with files.writing(run.log), run.log.open("ab") as log:
         runner = subprocess.Popen(
             run.runner(method),
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            env=os.environ | {"CUDA_VISIBLE_DEVICES": str(run.candidate.device.uuid)},
+            env=os.environ | run.candidate.variables,
             start_new_session=True,
         )
     while runner.poll() is None and not signals.received:

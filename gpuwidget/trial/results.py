@@ -3,32 +3,37 @@
 import math
 import shlex
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from gpuwidget.analysis.compare import ComparedRuns, compare_runs
-from gpuwidget.analysis.description import model_name, working_facts
+from gpuwidget.analysis.description import working_facts
 from gpuwidget.analysis.naming import quoted
 from gpuwidget.analysis.outcome import outcome
 from gpuwidget.analysis.runs.search import recordings_in
 from gpuwidget.errors import Error
 from gpuwidget.loading import load
-from gpuwidget.offers import Offer, Site
+from gpuwidget.offers import Site, using_site
+from gpuwidget.offers.model import MARGIN
 from gpuwidget.profiles import PROFILE
 from gpuwidget.recording.model import Recording
 from gpuwidget.report.comparison import comparison_page, comparison_text
-from gpuwidget.report.document import Code, CodeLine, Document, Paragraph, Section, Table, paragraphs
+from gpuwidget.report.document import Code, Document, Paragraph, Section, Table, paragraphs
 from gpuwidget.report.summary import summary_page, summary_text
 from gpuwidget.report.text import as_text
-from gpuwidget.trial.projection import MARGIN, SPARE_SECONDS, Projection, project, time_to_ask
+from gpuwidget.trial.batch_lines import SPARE_SECONDS, FullRun, amount, batch_lines, full_run
+from gpuwidget.trial.job_options import for_the_real_job
+from gpuwidget.trial.projection import SAVING_RATE, Projection
 from gpuwidget.units import DASH, quantity
 
 _WORTH_A_TRIAL = 0.9
 """A forecast saving under a tenth is well inside the forecast's error."""
+_GIVE_TOTAL = "Give the whole amount with --total, which also works with --report."
 _COUNT_IT = (
     "To be measured, a command must count its work or end by itself. Wrap its loop, as in ",
     Code('for batch in gw.track(loader, unit="samples", size=64)'),
@@ -37,30 +42,63 @@ _COUNT_IT = (
 
 
 class Results(NamedTuple):
-    """For the terminal, and as a page."""
+    """A trial's report, for the terminal and as a page."""
 
     text: str
     html: str
 
 
-def results(folder: Path, site: Site, total: float | None = None) -> Results:
-    """`total` is the work of a full run, where the loop's length is not."""
+def results(folder: Path, site: Site, total: float | None = None, options: Sequence[str] = ()) -> Results:
+    """The report on a trial's folder.
+
+    `total` is all the work of the real run, in place of the loop's length. `options` are the user's for sbatch,
+    which add to those that the runs were submitted with.
+    """
     paths = recordings_in(folder, depth=0) if folder.is_dir() else []
     if not paths:
         raise Error(f"There is no recording in {folder}.")
-    if len(paths) == 1:
-        return _of_one(load(paths[0]), site, total)
+    runs = [load(paths[0])] if len(paths) == 1 else list(_readable(paths))
+    stored = next((run.info["sbatch"] for run in runs if run.info.get("sbatch")), [])
+    options = list({one.partition("=")[0]: one for one in for_the_real_job([*stored, *options])}.values())
+    repeats: dict[str, list[Recording]] = {}
+    for run in filter(_rankable, runs):
+        repeats.setdefault(run.label, []).append(run)
+    full = {label: full_run(each, site, options, total) for label, each in repeats.items()}
+    with using_site(_prices_only(site.for_job(options=options), full.values())):
+        if len(paths) == 1:
+            return _of_one_run(runs[0], full, site, total, options)
+        return _of_several_runs(folder, full, site, total, options)
+
+
+def _readable(paths: Iterable[Path]) -> Iterator[Recording]:
+    """The comparison warns of the files that cannot be read."""
+    for path in paths:
+        with suppress(Error):
+            yield load(path)
+
+
+def _prices_only(site: Site, full: Iterable[FullRun]) -> Site:
+    """The site at the prices of the real jobs' partitions, and with no #SBATCH lines.
+
+    A comparison or a forecast would print a line of its own, which knows nothing of the real job's length.
+    """
+    offers = {offer.title: offer for offer in site.offers}
+    offers |= {run.offer.title: run.offer for run in full if run.offer.sbatch}
+    return replace(site, offers=tuple(replace(offer, sbatch=None) for offer in offers.values()), listed=())
+
+
+def _of_several_runs(
+    folder: Path, full: Mapping[str, FullRun], site: Site, total: float | None, options: Sequence[str]
+) -> Results:
     comparison = compare_runs(folder)
-    ranked = {
-        label: [run for run in runs if _rankable(run)]
-        for label, runs in comparison.runs.items()
-        if pd.notna(comparison.table["slowdown"][label])
-    }
-    full = _full_runs(ranked, total)
+    table = comparison.table[comparison.table["slowdown"].notna()]
+    ranked = {label: list(filter(_rankable, comparison.runs[label])) for label in table.index}
+    full = {label: full[label] for label in ranked if label in full}
     every = [run for runs in comparison.runs.values() for run in runs]
-    sections = [*_advice(every), *_full_run_section(ranked, full, site, total), *_untried(comparison, ranked)]
+    sections = [*_how_to_count(every), *_full_run_section(full, site, total), *_untried(comparison, ranked)]
     choice = comparison.choice or (next(iter(ranked)) if len(ranked) == 1 else None)
-    closing = _batch_lines(choice, ranked, full, site)
+    by_cost = {label: full[label] for label in table.sort_values("cost").index if label in full}
+    closing = batch_lines(choice if choice in full else None, by_cost, options)
     more = f"run: gpuwidget compare {shlex.quote(str(folder))} --details"
     return Results(
         _with_lines(comparison_text(comparison, more=more, extra=sections), closing),
@@ -68,12 +106,12 @@ def results(folder: Path, site: Site, total: float | None = None) -> Results:
     )
 
 
-def _of_one(run: Recording, site: Site, total: float | None) -> Results:
-    """Nothing to compare with, but its summary has a forecast of its own."""
-    ranked = {run.label: [run]} if _rankable(run) else {}
-    full = _full_runs(ranked, total)
-    sections = [*_advice([run]), *_full_run_section(ranked, full, site, total)]
-    closing = _batch_lines(next(iter(ranked), None), ranked, full, site)
+def _of_one_run(
+    run: Recording, full: Mapping[str, FullRun], site: Site, total: float | None, options: Sequence[str]
+) -> Results:
+    """There is nothing to compare with, but the run's summary has a forecast of its own."""
+    sections = [*_how_to_count([run]), *_full_run_section(full, site, total)]
+    closing = batch_lines(next(iter(full), None), full, options)
     text = as_text(Document("There is only this one run, so nothing is compared.", sections))
     return Results(
         _with_lines(f"{summary_text(run)}\n\n{text}", closing),
@@ -90,7 +128,8 @@ def _with_lines(text: str, closing: Sequence[Section]) -> str:
     return f"{text}\n\n{as_text(Document('', closing))}" if closing else text
 
 
-def _advice(runs: Sequence[Recording]) -> list[Section]:
+def _how_to_count(runs: Sequence[Recording]) -> list[Section]:
+    """Advice for a command that could not be ranked."""
     return (
         [Section("Count the work", [Paragraph(_COUNT_IT)])]
         if any(run.info.get("unranked") for run in runs)
@@ -98,61 +137,58 @@ def _advice(runs: Sequence[Recording]) -> list[Section]:
     )
 
 
-def _offer(run: Recording, site: Site) -> Offer:
-    devices = working_facts(run)
-    if len(devices) != 1:
-        return Offer()
-    facts = devices[0]
-    return site.offer(model_name(facts), facts["profile"] if facts["kind"] == "slice" else None) or Offer()
-
-
-def _full_runs(ranked: Mapping[str, Sequence[Recording]], total: float | None) -> dict[str, list[Projection]]:
-    """Of the labels whose repeats all have one."""
-    found = {label: [project(run, total) for run in runs] for label, runs in ranked.items()}
-    return {label: list(filter(None, each)) for label, each in found.items() if all(each)}
-
-
-def _full_run_section(
-    ranked: Mapping[str, Sequence[Recording]],
-    full: Mapping[str, Sequence[Projection]],
-    site: Site,
-    total: float | None,
-) -> list[Section]:
+def _full_run_section(full: Mapping[str, FullRun], site: Site, total: float | None) -> list[Section]:
+    """The time and price on each device, of the whole run where that is known and of one pass where it is not."""
+    known = {label: run.slowest for label, run in full.items() if run.slowest}
     rows = [["Run", "Time", "Price", "--time"]]
-    for label, each in full.items():
-        seconds, price = statistics.fmean(one.seconds for one in each), _offer(ranked[label][0], site).price
+    for label in known:
+        run = full[label]
+        seconds, price = statistics.fmean(one.seconds for one in run.repeats), run.offer.price
         cost = site.money(None if price is None else price * seconds / 3600)
-        rows.append([label, quantity(seconds, "s"), cost, _time_limit(each)])
-    if all(row[2] == DASH for row in rows[1:]):
-        rows = [[*row[:2], row[3]] for row in rows]
-    lines = []
-    if amounts := _amounts(one for each in full.values() for one in each):
-        doubt = ", the length of its loop. If that is only one epoch, give the whole amount with --total"
-        lines.append(f"Projected for {amounts}{doubt if total is None else ''}.")
-    if unknown := quoted(label for label in ranked if label not in full):
-        lines.append(
-            f"For {unknown} there is no projection: "
-            + (
-                "its loop has no length, or was gone through more than once. Give the whole amount with --total, "
-                "which also works with --report."
-                if total is None
-                else "it counted no work, or more than --total."
-            )
+        rows.append([label, quantity(seconds, "s"), cost, run.time_limit or DASH])
+    filled = [column for column in range(len(rows[0])) if any(row[column] != DASH for row in rows[1:])]
+    rows = [[row[column] for column in filled] for row in rows]
+    notes = list(_projection_notes(known, total))
+    if missing := quoted(label for label in full if label not in known):
+        why = (
+            "it counted no work, or more than --total." if total else f"its loop has no length. {_GIVE_TOTAL}"
         )
-    if full:
-        lines.append(f"--time adds {100 * (MARGIN - 1):.0f} % and {SPARE_SECONDS // 60} min.")
-    return [Section("The full run", [Table(rows, lines)] if full else paragraphs(lines))] if lines else []
+        notes.append(f"For {missing} there is no projection: {why}")
+    if any(run.time_limit for run in full.values()):
+        notes.append(f"--time adds {100 * (MARGIN - 1):.0f} % and {SPARE_SECONDS // 60} min.")
+    title = "One pass" if known and all(one.unknown == "passes" for one in known.values()) else "The full run"
+    return [Section(title, [Table(rows, notes)] if known else paragraphs(notes))] if notes else []
+
+
+def _projection_notes(known: Mapping[str, Projection], total: float | None) -> Iterator[str]:
+    """What the times are of, and what they leave out."""
+    whole = [one for one in known.values() if one.total and one.unknown != "passes"]
+    if whole:
+        yield f"Projected for {_amounts(whole)}{'' if total else ', which is all that its loop has to do'}."
+    if passes := [one for one in known.values() if one.unknown == "passes"]:
+        yield (
+            f"The time is of one pass of {_amounts(passes)}. The program may repeat that, as for each epoch, or go on "
+            f"to other work, so the full run's time is unknown. {_GIVE_TOTAL} For 50 passes, give "
+            f"--total {50 * (passes[0].total or 0):.0f}."
+        )
+    if unseen := quoted(label for label, one in known.items() if one.unknown == "evaluation"):
+        yield (
+            f"The time on {unseen} leaves out the trainer's evaluations, since none ended within the trial. "
+            "Run the trial again with a --limit that reaches past the first."
+        )
+    estimated = {name for one in known.values() for name in one.estimated}
+    if "evaluation" in estimated:
+        yield "An evaluation that the trial did not reach is taken to last as long as training on its data."
+    if "checkpoint" in estimated:
+        yield f"A checkpoint that it did not reach is taken to be written at {SAVING_RATE / 1e6:.0f} MB/s."
 
 
 def _amounts(projections: Iterable[Projection]) -> str:
-    return " or ".join(dict.fromkeys(f"{one.total:,.0f} {one.unit}" for one in projections if one.total))
-
-
-def _time_limit(repeats: Sequence[Projection]) -> str:
-    return time_to_ask(max(one.seconds for one in repeats))
+    return " or ".join(dict.fromkeys(map(amount, projections)))
 
 
 def _untried(comparison: ComparedRuns, ranked: Mapping[str, Sequence[Recording]]) -> list[Section]:
+    """A forecast for the profiles that were not tried, and which of them is worth measuring."""
     if not ranked:
         return []
     try:
@@ -194,21 +230,3 @@ def _gigabytes(profile: str | None) -> int:
 
 def _ratio(value: float) -> str:
     return DASH if math.isnan(value) else f"{value:.2f}×"
-
-
-def _batch_lines(
-    choice: str | None,
-    ranked: Mapping[str, Sequence[Recording]],
-    full: Mapping[str, Sequence[Projection]],
-    site: Site,
-) -> list[Section]:
-    if choice is None:
-        return []
-    line = _offer(ranked[choice][0], site).line
-    lines = [
-        *filter(None, [line]),
-        *([f"#SBATCH --time={_time_limit(full[choice])}"] if choice in full else []),
-    ]
-    amount = _amounts(full.get(choice, ()))
-    title = f"For a batch script that runs {f'{amount} ' if amount else ''}on {quoted([choice])}:"
-    return [Section(title, [CodeLine(line) for line in lines])] if lines else []

@@ -10,25 +10,31 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from gpuwidget.analysis.timeline import Timeline
+from gpuwidget.analysis.timeline.work import covered_by
 from gpuwidget.errors import Error, tell
 from gpuwidget.options import check_options
 from gpuwidget.out_of_memory import OUT_OF_MEMORY
 from gpuwidget.recording import files
 from gpuwidget.recording.recorder import Recorder
 from gpuwidget.system.processes import StopSignals, adopt_orphans, own_descendants, reap, stop_descendants
-from gpuwidget.trial.output import blames_gpu_memory
 from gpuwidget.trial.plan import SCRATCH, SCRATCH_FOLDER, Method, log_of
+from gpuwidget.trial.projection import seconds_until_evaluated
 from gpuwidget.trial.protection.levels import Protection, protect
-from gpuwidget.trial.steadiness import steadiness, why_unranked
+from gpuwidget.trial.status import blames_gpu_memory
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 10.0
-"""Between looks at the work. A look takes CPU time from a job that may have one core."""
+"""The seconds between two looks at the work. A look takes CPU time from a job that may have one core."""
+ENOUGH = 0.5
+"""A run that reaches the limit is still ranked if it has this fraction of the steady work that was asked for."""
 
 
 def main(given: str) -> None:
-    """`given` is the JSON of `plan.Run.runner`. Our output and the command's both go to the run's log."""
+    """Carry out one run. `given` is the JSON of `plan.Run.runner`. All output goes to the run's log."""
     settings = json.loads(given)
     try:
         _run(Method(**settings.pop("method")), Path(settings.pop("path")), **settings)
@@ -37,7 +43,9 @@ def main(given: str) -> None:
         sys.exit(1)
 
 
-def _run(method: Method, path: Path, *, label: str, repeat: int | None, shared: bool) -> None:
+def _run(
+    method: Method, path: Path, *, label: str, repeat: int | None, shared: bool, sbatch: list[str]
+) -> None:
     signals = StopSignals()
     adopt_orphans()
     scratch = path.parent / SCRATCH_FOLDER / path.stem
@@ -55,7 +63,8 @@ def _run(method: Method, path: Path, *, label: str, repeat: int | None, shared: 
         monitors = own_descendants()
         try:
             ending = _watch(method, protection, recorder, scratch, signals)
-            recorder.halt(**ending, shared=shared or None)  # first, since shutting down is not work
+            # The recording ends before the command is stopped, since shutting down is not work.
+            recorder.halt(**ending, shared=shared or None, sbatch=sbatch or None)
         finally:
             if stuck := stop_descendants(method.grace, spared=monitors):
                 tell(f"These processes outlasted SIGKILL: {', '.join(map(str, stuck))}.")
@@ -63,7 +72,7 @@ def _run(method: Method, path: Path, *, label: str, repeat: int | None, shared: 
 
 
 def _interval(method: Method) -> float:
-    """Findings and forecasts want ten samples or so, even of a short trial."""
+    """The seconds between samples. Findings and forecasts want ten samples or so, even of a short trial."""
     return min(1.0, max(0.1, method.seconds / 10))
 
 
@@ -90,8 +99,11 @@ def _watch(
         if child.returncode is not None:
             return _ending(child.returncode, recorder.path)
         if (now := time.monotonic()) >= min(next_look, deadline):
-            found = steadiness(recorder.recording)
+            timeline = Timeline(recorder.recording)
+            found = steadiness(timeline)
             missing = method.seconds - found.seconds
+            if missing <= 0 and now + (wait := seconds_until_evaluated(timeline)) < deadline:
+                missing = wait
             if missing <= 0 or now >= deadline:
                 reason = why_unranked(found, method.seconds, method.limit)
                 return {"stopped_early": True, **({"unranked": reason} if reason else {})}
@@ -99,7 +111,7 @@ def _watch(
 
 
 def _environment(scratch: Path) -> dict[str, str]:
-    """Python would lose buffered output to SIGTERM, and the log would be empty."""
+    """The command's variables. Python would lose buffered output to SIGTERM, and the log would be empty."""
     return {"PYTHONUNBUFFERED": "1", **os.environ, SCRATCH: str(scratch)}
 
 
@@ -108,3 +120,39 @@ def _ending(code: int, path: Path) -> dict[str, Any]:
     if status and blames_gpu_memory(log_of(path)):
         return {"exit_status": status, "failure": OUT_OF_MEMORY}
     return {"exit_status": status, "failure": f"exit status {status}" if status else None}
+
+
+class Steadiness(NamedTuple):
+    """The work of a run so far."""
+
+    counted: bool
+    seconds: float = 0.0
+    """The seconds that its speed rests on."""
+    idle: bool = False
+    """It has only tqdm bars, and the device did nothing during any of them."""
+
+
+def steadiness(timeline: Timeline) -> Steadiness:
+    """How far the run has come with the work that `compare` ranks by."""
+    if not timeline.speeds:
+        return Steadiness(counted=False)
+    speed = timeline.speeds[0]
+    if speed.source == "tqdm" and len(timeline.recording.samples):
+        loop = covered_by(speed.rows)
+        margin = (loop.end - loop.start) / 4  # The samples at its ends also cover what came before and after.
+        first, last = timeline.gpu_in_use(np.array([loop.start + margin, loop.end - margin]))
+        if first == last:
+            return Steadiness(True, idle=True)
+    # A first step that compiles for a minute has a rate too, but no steady one.
+    return Steadiness(True, speed.clock.total if speed.start >= speed.rows["elapsed"].min() else 0.0)
+
+
+def why_unranked(found: Steadiness, seconds: float, limit: float) -> str | None:
+    """Why a run that was stopped cannot be ranked, or None if it can. It was to do `seconds` of steady work."""
+    if not found.counted:
+        return f"it counted no work, and had not ended at the limit of {limit:g} s"
+    if found.idle:
+        return f"its device was idle under every progress bar, up to the limit of {limit:g} s"
+    if found.seconds < ENOUGH * seconds:
+        return f"it had under {ENOUGH * seconds:g} s of steady work at the limit of {limit:g} s"
+    return None

@@ -16,7 +16,7 @@ from tests.helpers import cannot_run, wait_for
 
 NODES = ["n1", "n2", "n3"]
 """The default partition, with two GPUs each."""
-_ALL_NODES = [*NODES, "typed", "sockets"]
+_ALL_NODES = [*NODES, "typed", "sockets", "sliced"]
 SLURM_CLIENTS = ("srun", "sbatch", "scontrol", "squeue", "scancel", "sinfo")
 SLURM_CONF = """
 ClusterName=test
@@ -37,9 +37,11 @@ GresTypes=gpu
 NodeName=n[1-3] NodeHostname=localhost Port=[17001-17003] CPUs=4 RealMemory=1000 Gres=gpu:2
 NodeName=typed NodeHostname=localhost Port=17004 CPUs=4 RealMemory=1000 Gres=gpu:h100:1,gpu:3g.40gb:1,gpu:1g.10gb:2
 NodeName=sockets NodeHostname=localhost Port=17005 Sockets=2 CoresPerSocket=2 RealMemory=1000 Gres=gpu:4
+NodeName=sliced NodeHostname=localhost Port=17006 CPUs=4 RealMemory=1000 Gres=gpu:3g.40gb:2
 PartitionName=all Nodes=n[1-3] Default=YES
 PartitionName=mig Nodes=typed TRESBillingWeights="CPU=1"
 PartitionName=sockets Nodes=sockets
+PartitionName=mixed Nodes=sliced,sockets State=DOWN
 """
 GPU_WEIGHTS = "GRES/gpu:h100=70,GRES/gpu:3g.40gb=30,GRES/gpu:1g.10gb=10"
 """Slurm refuses to weigh GPUs without an accounting database, so these are added to what scontrol prints."""
@@ -48,6 +50,7 @@ NodeName=n[1-3] Name=gpu File={folder}/gpu[0-1]
 NodeName=typed Name=gpu Type=h100 File={folder}/gpu0
 NodeName=typed Name=gpu Type=3g.40gb File={folder}/gpu1
 NodeName=typed Name=gpu Type=1g.10gb File={folder}/gpu[2-3]
+NodeName=sliced Name=gpu Type=3g.40gb File={folder}/gpu[1-2]
 NodeName=sockets Name=gpu File={folder}/gpu[0-1] Cores=0-1
 NodeName=sockets Name=gpu File={folder}/gpu[2-3] Cores=2-3
 """
@@ -133,6 +136,21 @@ class Slurm:
     def steps(self):
         return self.run("squeue", "--noheader", "--steps", "--format=%j").split()
 
+    @contextmanager
+    def partitions(self, **settings):
+        """Change the partition `mig` or `mixed`, or add others on the typed node, for the length of a test."""
+        usual = {"mig": "State=UP MaxTime=UNLIMITED", "mixed": "State=DOWN"}
+        for name, setting in settings.items():
+            action = ["update"] if name in usual else ["create", "Nodes=typed"]
+            self.run("scontrol", action[0], f"PartitionName={name}", *action[1:], *setting.split())
+        try:
+            yield
+        finally:
+            self.clear()
+            for name in settings:
+                action = "update" if name in usual else "delete"
+                self.run("scontrol", action, f"PartitionName={name}", *usual.get(name, "").split())
+
     def clear(self):
         self.run("scancel", "--me")
         wait_for(lambda: not self.run("squeue", "--noheader"), 60)
@@ -159,6 +177,7 @@ def start_slurm():
         inside = [program("nsenter"), f"--target={munge.pid}", "--net"]
         for name in SLURM_CLIENTS:
             script(folder / "bin" / name, f'exec {shlex.join([*inside, program(name)])} "$@"')
+        script(folder / "bin" / "sacctmgr", "exit 1")  # This cluster has no accounting database.
         real = (folder / "bin" / "scontrol").rename(folder / "scontrol")
         weighed = (
             f'out=$({real} "$@"); status=$?; echo "$out" | sed "s|TRESBillingWeights=CPU=1|&,{GPU_WEIGHTS}|"'
@@ -173,7 +192,7 @@ def start_slurm():
         for command in commands:
             stack.enter_context(daemon([*inside, *command, "-D"], log, env=os.environ | slurm.environment))
         idle = ("sinfo", "--noheader", "--states=idle", "--Node", "--format=%N")
-        wait_for(lambda: sorted(slurm.run(*idle).split()) == sorted(_ALL_NODES), 60)
+        wait_for(lambda: set(slurm.run(*idle).split()) == set(_ALL_NODES), 60)
         stack.callback(slurm.clear)
         yield slurm
 

@@ -21,6 +21,11 @@ def test_hints_size_a_slice(load, gpu, profile, share, sm_count):
     assert (part["profile"], part["gpu_share"], part["sm_count"]) == (profile.lower(), share, sm_count)
 
 
+def test_dcgms_name_for_a_profile_becomes_the_usual_one(load):
+    part = load(SLICE, gpu="H100 NVL", profile="1g.11gb").devices.iloc[0]
+    assert (part["profile"], part["gpu_share"], part["sm_count"]) == ("1g.12gb", 1 / 7, 16)
+
+
 def test_gpu_names_only_what_has_no_name(load):
     assert load(QUERY, gpu="H100").devices["name"].iloc[0] == "NVIDIA A100-SXM4-40GB"
     assert load(DCGM, gpu="A100 80GB").devices[["name", "mem_total"]].iloc[0].tolist() == [

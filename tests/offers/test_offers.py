@@ -10,7 +10,9 @@ import pytest
 from gpuwidget import Error
 from gpuwidget.analysis.thresholds import default_thresholds
 from gpuwidget.offers import Offer, Site, current_site, site_lines, site_report, slurm
+from gpuwidget.offers.partitions import User, parse_partitions
 from gpuwidget.offers.slurm import parse_offers
+from tests.cluster.servers import script
 
 FILE = """
 currency = "SU"
@@ -133,28 +135,86 @@ def test_money_is_never_scientific():
     assert shown == ["0 SU", "0.0000123 SU", "0.5 SU", "12 SU", "100 SU", "1,234,567 SU"]
 
 
-SINFO = """old|down|gpu:a100_2g.10gb:3
-long|up|gpu:a100:4(S:0-1)
-gpu*|up|gpu:a100:2(S:0,1),gpu:nvidia_a100_3g.20gb:2(S:0),gpu:1g.5gb:7,gpu:a100_mig:2,shard:a100:8
-cpu|up|(null)
+SINFO = """old|down|gpu:a100_2g.10gb:3|o1
+long|up|gpu:a100:4(S:0-1)|a1
+gpu*|up|gpu:a100:2(S:0,1),gpu:nvidia_a100_3g.20gb:2(S:0),gpu:1g.5gb:7,gpu:a100_mig:2,shard:a100:8|a2
+cpu|up|(null)|c1
 """
+
+
+def site_of(sinfo, partitions="", flags="", user=None):
+    known = parse_partitions(partitions)
+    offers = parse_offers(sinfo, known, lambda: f"PriorityFlags           = {flags}\n")
+    return Site(offers=offers, origin="slurm", partitions=known, user=user or User())
 
 
 @pytest.mark.parametrize(("flags", "prices"), [("", [21, 11, 1]), ("MAX_TRES", [20, 10, 1])])
 def test_gres_types_and_billing_weights(flags, prices):
     weights = "CPU=1,GRES/gpu=1,GRES/gpu:a100=20,GRES/gpu:nvidia_a100_3g.20gb=10.0"
-    shown = {
-        "partition": f"PartitionName=long State=UP\nPartitionName=gpu State=UP TRESBillingWeights={weights}\n",
-        "config": f"PriorityFlags           = {flags}\n",
-    }
-    offers = parse_offers(SINFO, shown.get)
+    shown = f"PartitionName=long State=UP\nPartitionName=gpu State=UP TRESBillingWeights={weights}\n"
+    offers = site_of(SINFO, shown, flags).for_job().offers
     assert [offer.title for offer in offers] == ["whole A100", "3g.20gb of NVIDIA A100", "1g.5gb"]
     assert [offer.price for offer in offers] == prices
     assert offers[0].sbatch == "--partition=gpu --gres=gpu:a100:1"
 
 
 def test_types_that_name_no_profile_are_no_offers():
-    assert parse_offers("gpu*|up|gpu:a100:4,gpu:a100_40g:2\nplain|up|gpu:4\n", {}.get) == ()
+    assert site_of("gpu*|up|gpu:a100:4,gpu:a100_40g:2|a\nplain|up|gpu:4|b\n").offers == ()
+
+
+def test_an_untyped_gpu_is_the_whole_one_where_no_type_is_and_slurms_spelling_is_understood():
+    sinfo = "gpu*|up|gpu:4(S:0-1)|a[1-2]\ngpu*|up|gpu:a100_3g.39gb:8|m[1,3]\ngpu*|up|gpu:t4:1|t\n"
+    site = site_of(sinfo)
+    assert site.offer("A100 80GB", None).sbatch == "--partition=gpu --gres=gpu:1 --exclude=m[1,3],t"
+    assert site.offer("A100 80GB", "3g.40gb").sbatch == "--partition=gpu --gres=gpu:a100_3g.39gb:1"
+    assert all(offer.gpu for offer in site_of(f"{sinfo}big|up|gpu:a100:4|b\n").offers)
+
+
+PARTITIONS = """PartitionName=debug Default=YES MaxTime=00:30:00
+PartitionName=theirs AllowAccounts=physics MaxTime=UNLIMITED
+PartitionName=staff AllowGroups=wheel MaxTime=UNLIMITED
+PartitionName=spare MaxTime=12:00:00 PreemptMode=REQUEUE
+PartitionName=day DenyAccounts=class MaxTime=12:00:00
+PartitionName=week AllowAccounts=grant,other MaxTime=7-00:00:00
+"""
+HOUR = 3600
+
+
+@pytest.mark.parametrize(
+    ("seconds", "accounts", "options", "where"),
+    [
+        (600, ("lab",), "", "--partition=debug"),
+        (4 * HOUR, ("lab",), "", "--partition=day"),
+        (None, ("lab",), "", "--partition=day"),
+        (4 * HOUR, (), "", "--partition=day"),
+        (48 * HOUR, (), "", "--partition=day"),
+        (4 * HOUR, ("class",), "", "--partition=spare"),
+        (48 * HOUR, ("lab", "grant"), "", "--partition=week --account=grant"),
+        (48 * HOUR, ("lab",), "-A Physics", "--partition=theirs"),
+        (4 * HOUR, ("lab",), "-p debug", "--partition=debug"),
+        (4 * HOUR, ("lab",), "--partition=unlisted", "--partition=unlisted"),
+    ],
+)
+def test_the_partition_allows_the_time_and_the_users_account(seconds, accounts, options, where):
+    sinfo = "".join(f"{name}|up|gpu:1g.5gb:7|n\n" for name in parse_partitions(PARTITIONS))
+    (offer,) = site_of(sinfo, PARTITIONS, user=User(accounts)).for_job(seconds, options.split()).offers
+    assert offer.sbatch.replace(" --gres=gpu:1g.5gb:1", "") == where
+
+
+def test_an_offer_that_the_user_cannot_ask_for_is_left_out_with_the_reason():
+    site = site_of("theirs|up|gpu:a100:4|a\nday|up|gpu:1g.5gb:7|m\n", PARTITIONS, user=User(("lab",)))
+    assert site.for_job().left_out == {"whole A100": "the partition theirs is closed to the account lab"}
+    assert site.for_job(60, ["-ptheirs"]).left_out == {"1g.5gb": "the partition theirs does not have it"}
+
+
+def test_a_site_files_offers_are_checked_against_the_partitions_and_the_accounts(config):
+    offer = '[[offer]]\ngpu = "A100"\nsbatch = "-p {} --gpus=1"\n'
+    config.write_text("".join(map(offer.format, ("debug", "theirs", "week"))))
+    script(config.parent / "scontrol", f"echo '{PARTITIONS}'")
+    script(config.parent / "sacctmgr", "echo 'lab|grant'; echo 'lab|lab'")
+    assert site_lines(site_report())[1:] == [
+        "whole A100: no price, -p week --gpus=1 --account=grant, for at most 7-00:00:00"
+    ]
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ stubborn = "trap '' TERM; sleep 600 & echo $! > daemon.pid"
 subprocess.run(["sh", "-c", stubborn], cwd=scratch, start_new_session=True)
 with open(os.environ["STANDIN_NVML"], "r+b") as state:
     units = (Unit * UNITS).from_buffer(mmap.mmap(state.fileno(), 0))
-device = next((unit for unit in units if unit.uuid == mask), Unit())
+device = next((unit for unit in units if unit.uuid == os.environ.get(f"UUID_OF_{{mask}}", mask)), Unit())
 
 def leave(*_):
     device.set(**{IDLE!r})

@@ -10,9 +10,8 @@ from gpuwidget.errors import Error
 from gpuwidget.journal.state import DeviceState
 from gpuwidget.offers import Offer, Site
 from gpuwidget.trial import local
-from gpuwidget.trial.announcement import announcement
 from gpuwidget.trial.candidates import Seen, from_devices, from_offers, parse_names, usable
-from gpuwidget.trial.plan import Method, plan_runs
+from gpuwidget.trial.plan import Method, announcement, plan_runs
 from gpuwidget.trial.status import RunStatus
 from gpuwidget.units import GIB, MIB
 
@@ -120,6 +119,25 @@ def test_a_neighbour_is_known_by_its_process_or_by_its_load(processes, values, t
     assert bool(seen.occupant) == taken
 
 
+@pytest.mark.parametrize(
+    ("first", "named"),
+    [
+        ({}, "1"),
+        ({"pci_bus": "0000:99:00.0"}, "GPU-a1"),
+        ({"pci_bus": None, "uuid": None, "key": "lost"}, "GPU-a1"),
+        ({"profiles": "1g.5gb:14:4864"}, "GPU-a1"),  # It is in MIG mode and has no slice.
+    ],
+)
+def test_a_whole_gpu_is_named_by_its_index_unless_cuda_may_count_otherwise(first, named):
+    boards = [
+        whole(0, **{"pci_bus": "0000:10:00.0", "mine": False} | first),
+        whole(1, pci_bus="0000:20:00.0"),
+    ]
+    (candidate,), _ = from_devices(usable([DeviceState(one) for one in boards], {}), Site(), [])
+    order = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if named == "1" else {}
+    assert candidate.variables == {"CUDA_VISIBLE_DEVICES": named} | order
+
+
 SITE = Site(
     offers=(
         Offer(gpu="A100 40GB", profile="3g.20gb", price=12, sbatch="--gres=gpu:half:1"),
@@ -182,11 +200,11 @@ def test_what_did_not_fit_is_not_repeated(course):
 
 
 def test_a_device_that_someone_takes_meanwhile_is_left_to_them(course, capsys):
-    later = [Seen(device, "process 9" if device.uuid == "GPU-a1" else None) for device, _ in NODE]
+    later = [Seen(device, "process 9" if device.uuid == "GPU-a1" else None) for device, *_ in NODE]
     assert "whole.2" not in course(lambda started: later if started else NODE)
     assert "whole (run 2) was not run: GPU 1 is now in use by process 9" in capsys.readouterr().err
 
 
 def test_the_fading_load_of_our_own_run_is_no_neighbour(course):
-    fading = [[Seen(device, "something that keeps it 80 % busy") for device, _ in NODE]]
+    fading = [[Seen(device, "something that keeps it 80 % busy") for device, *_ in NODE]]
     assert len(course(lambda started: fading.pop() if len(started) == 3 and fading else NODE)) == 6

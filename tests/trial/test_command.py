@@ -57,14 +57,14 @@ def saved(tmp_path, monkeypatch):
     )
     (tmp_path / "trial").mkdir()
 
-    def save(label, rate, total=360_000, source="track", **info):
+    def save(label, rate, total=360_000, source="track", whole_run=True, **info):
         load = {"gpu_util": 90, "mem_used": 12 * GIB}
         if label == "whole":
             loads = {gpu(name=H100, mem_total=80 * GIB, sm_count=132): load}
         else:
             board, mine = sliced(label, H100)
             loads = {replace(board, mem_total=80 * GIB, sm_count=132): {"power": 200}, mine: load}
-        work = [row | {"total": total} for row in counted([rate] * 60, source=source)]
+        work = [row | {"total": total, "whole_run": whole_run} for row in counted([rate] * 60, source=source)]
         recording = run(loads, 60, label=label, work=work, info={"stopped_early": True} | info)
         recording.save(tmp_path / "trial" / f"{label}.parquet")
 
@@ -86,6 +86,7 @@ def test_the_report_projects_prices_forecasts_and_ends_with_the_batch_lines(comm
     assert "To measure it, give --on 2g.20gb" in output
     lines = "#SBATCH --gres=gpu:3g.40gb:1\n#SBATCH --time=01:40:00"
     assert f"runs 360,000 samples on “3g.40gb”:\n{lines}\n" in output
+    assert output.count("#SBATCH") == 2
     assert "#SBATCH --time=01:40:00" in (tmp_path / "trial/report.html").read_text()
     assert "#SBATCH --time=16:00:00" in command("--report", "--total", "3.6e6").stdout
 
@@ -97,6 +98,16 @@ def test_an_unknown_total_gives_no_time(command, saved):
     output = command("--report").stdout
     assert "Give the whole amount with --total" in words(output)
     assert "--time" not in output
+
+
+@pytest.mark.slow
+def test_one_pass_of_several_gives_its_own_time_and_no_time_limit(command, saved):
+    saved("whole", 100, whole_run=False)
+    saved("3g.40gb", 80, whole_run=False)
+    output = command("--report").stdout
+    assert "--time" not in output
+    assert "For 50 passes, give --total 18000000." in words(output)
+    assert "3g.40gb:1\n# Add a time limit. One pass of 360,000 samples takes 1 h 15 min.\n" in output
 
 
 @pytest.mark.slow

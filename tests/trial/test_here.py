@@ -38,7 +38,8 @@ def test_an_unchanged_tqdm_script_is_measured_on_each_free_kind(node, tmp_path, 
     (tmp_path / "own").mkdir()
     (tmp_path / "own/sitecustomize.py").write_text("import sys; sys.customised = True")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "own"), prepend=os.pathsep)
-    command = training(tmp_path, {node.whole.uuid: 0.02, node.half.uuid: 0.04, node.small.uuid: "oom"})
+    monkeypatch.setenv("UUID_OF_1", node.whole.uuid)
+    command = training(tmp_path, {1: 0.02, node.half.uuid: 0.04, node.small.uuid: "oom"})
 
     done = cli("trial", "-o", "trial", "--seconds=2", "--grace=1", *command, stdin=subprocess.DEVNULL)
 
@@ -57,17 +58,17 @@ def test_an_unchanged_tqdm_script_is_measured_on_each_free_kind(node, tmp_path, 
     assert list(table.index) == ["whole", "3g.40gb", "1g.10gb"]
     assert list(table["speed"][:2]) == pytest.approx([50, 25], rel=0.3)  # the script keeps to a schedule
     assert list(table["too_small"]) == [False, False, True]
-    for name, device in (("whole", node.whole), ("3g.40gb", node.half)):
+    for name, device, mask in (("whole", node.whole, 1), ("3g.40gb", node.half, node.half.uuid)):
         run, log = gw.load(folder / f"{name}.parquet"), (folder / f"{name}.log").read_text()
         assert (run.interrupted, run.failure) == (False, None)
         assert list(run.working_devices["uuid"]) == [device.uuid]
-        assert f"training on {device.uuid} customised" in log
+        assert f"training on {mask} customised" in log
         assert "asked to stop" in log
         assert not psutil.pid_exists(int((folder / ".scratch" / name / "daemon.pid").read_text()))
 
 
 def test_without_counted_work_only_a_command_that_ends_is_ranked(node, tmp_path):
-    script = f'[ "$CUDA_VISIBLE_DEVICES" = {node.taken.uuid} ] || sleep 600'
+    script = '[ "$CUDA_VISIBLE_DEVICES" = 0 ] || sleep 600'
     flags = ["--on", node.taken.uuid[:12], "--on", "3g.40gb", "--seconds=1", "--limit=3", "--yes"]
 
     done = cli("trial", "-o", "trial", *flags, "--", "sh", "-c", script)
@@ -102,7 +103,7 @@ def test_at_a_terminal_nothing_starts_unless_the_answer_is_yes(node, tmp_path):
 
 def test_ctrl_c_stops_the_run_and_keeps_the_finished_one(node, tmp_path):
     note = 'cd "$GPUWIDGET_SCRATCH"; echo $$ > p; mv p pid'
-    script = f'[ "$CUDA_VISIBLE_DEVICES" = {node.whole.uuid} ] || {{ {note}; exec sleep 600; }}'
+    script = f'[ "$CUDA_VISIBLE_DEVICES" = 1 ] || {{ {note}; exec sleep 600; }}'
     pid = tmp_path / "trial/.scratch/3g.40gb/pid"
     process, keyboard = at_a_terminal("--", "sh", "-c", script, answer=b"y\n")
     wait_for(pid.exists, 120)

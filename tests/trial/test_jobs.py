@@ -10,10 +10,10 @@ import pytest
 
 from gpuwidget.errors import Error
 from gpuwidget.offers import Offer
-from gpuwidget.trial import slurm
+from gpuwidget.trial import slurm_jobs as slurm
 from gpuwidget.trial.candidates import Candidate
+from gpuwidget.trial.job_options import batch_job, user_options
 from gpuwidget.trial.plan import Method, Run
-from gpuwidget.trial.sbatch import batch_job, user_options
 from tests.analysis.runs import one
 from tests.cluster.servers import script
 
@@ -27,10 +27,18 @@ def job(folder, *options):
 
 def test_the_users_options_follow_the_offers_and_other_resources_join_its_gpu():
     options = job(Path(), "-A lab -N 1", "--comment='a b' --gres scratch:10").options
-    assert options[:11] == [
-        *("-p", "gpu", "--gres=gpu:a100:1", "-A", "lab", "-N", "1", "--comment=a b", "--gres", "scratch:10"),
+    assert options[:5] == [
+        "--partition=gpu",
         "--gres=gpu:a100:1,scratch:10",
+        "--account=lab",
+        "-N1",
+        "--comment=a b",
     ]
+
+
+def test_a_run_stores_where_it_ran_but_no_option_that_may_hold_a_secret():
+    script = job(Path(), "--part long -c8 --export=ALL,TOKEN=hunter2").script
+    assert ('["--partition=long", "--cpus-per-task=8"]' in script, "hunter2" in script) == (True, False)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +127,7 @@ def test_a_job_on_another_cluster_is_cancelled_there(waiting):
 def test_a_job_submitted_from_a_job_inherits_neither_its_gpu_nor_its_size(tmp_path, monkeypatch):
     script(tmp_path / "sbatch", f"env > {tmp_path}/env; echo 7")
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-    kept, dropped = {"SBATCH_ACCOUNT", "SLURM_CONF"}, {"SLURM_JOB_ID", "SLURM_NTASKS", "CUDA_VISIBLE_DEVICES"}
+    kept, dropped = {"SLURM_CONF"}, {"SLURM_JOB_ID", "SLURM_NTASKS", "CUDA_VISIBLE_DEVICES", "SBATCH_WAIT"}
     for name in kept | dropped:
         monkeypatch.setenv(name, "1")
     slurm.Jobs("ours", SimpleNamespace(received=[])).submit([job(tmp_path)])

@@ -5,23 +5,31 @@ import math
 import numpy as np
 import pytest
 
-from gpuwidget.trial.output import blames_gpu_memory
-from gpuwidget.trial.projection import project, time_to_ask
-from gpuwidget.trial.steadiness import Steadiness, steadiness, why_unranked
+from gpuwidget.analysis.timeline import Timeline
+from gpuwidget.system.slurm import as_time_limit
+from gpuwidget.trial import runner
+from gpuwidget.trial.batch_lines import seconds_to_ask
+from gpuwidget.trial.projection import project, seconds_until_evaluated
+from gpuwidget.trial.runner import Steadiness, why_unranked
+from gpuwidget.trial.status import blames_gpu_memory
 from tests.analysis.runs import counted, gpu, run, sliced
 
 
-def loop(rates, total=math.nan, **keywords):
-    return [row | {"total": total} for row in counted(rates, **keywords)]
+def loop(rates, total=math.nan, whole_run=True, **keywords):
+    return [row | {"total": total, "whole_run": whole_run} for row in counted(rates, **keywords)]
 
 
 def bar(rates, total, **keywords):
     return loop(rates, total, unit="it", source="tqdm", **keywords)
 
 
-def stopped(work, busy=90):
+def steadiness(recording):
+    return runner.steadiness(Timeline(recording))
+
+
+def stopped(work, busy=90, **info):
     seconds = max(row["elapsed"] for row in work)
-    return run({gpu(): {"gpu_util": busy}}, seconds, work=work, info={"stopped_early": True})
+    return run({gpu(): {"gpu_util": busy}}, seconds, work=work, info={"stopped_early": True} | info)
 
 
 def test_start_up_and_warm_up_are_no_steady_work():
@@ -77,26 +85,85 @@ def test_at_the_limit_a_run_needs_half_of_the_work_to_be_ranked(found, reason):
 
 def test_the_full_run_pays_for_its_start_once():
     recording = stopped(loop([10] * 10 + [100] * 60, 106_100, start=30))
-    assert project(recording) == (pytest.approx(100 + 1000), 106_100, "samples")
+    assert project(recording)[:3] == (pytest.approx(100 + 1000), 106_100, "samples")
 
 
 def test_the_lengths_of_ranks_add_up():
     ranks = loop([10] * 60, 6000, pid=1) + loop([10] * 60, 6000, pid=2)
-    assert project(stopped(ranks)) == (pytest.approx(600), 12_000, "samples")
+    assert project(stopped(ranks))[:3] == (pytest.approx(600), 12_000, "samples")
 
 
-@pytest.mark.parametrize("length", [math.nan, 200])
-def test_a_loop_without_a_length_or_of_several_passes_is_projected_only_with_a_total(length):
-    recording = stopped(loop([10] * 60, length))
-    assert project(recording) is None
-    assert project(recording, total=6000).seconds == pytest.approx(600)
+@pytest.mark.parametrize(
+    ("length", "whole_run", "one_pass"),
+    [(math.nan, None, None), (3000, False, 300), (3000, None, 300), (200, True, 20), (600, True, 60)],
+)
+def test_a_loop_that_may_repeat_or_has_ended_gives_only_one_pass_until_a_total_is_given(
+    length, whole_run, one_pass
+):
+    recording = stopped(loop([10] * 60, length, whole_run))
+    found = project(recording)
+    assert (found and (found.seconds, found.unknown)) == (one_pass and (pytest.approx(one_pass), "passes"))
+    assert project(recording, total=6000)[:4] == (pytest.approx(600), 6000, "samples", None)
+
+
+def trainer(*stretches, first_step=0, last_step=1000, **plan):
+    """A step a second. Each stretch is a phase and its seconds; "save" is a pause."""
+    work, now = [], 0
+    for phase, seconds in stretches:
+        rows = loop([1] * seconds, last_step - first_step, unit="steps", source="transformers", start=now)
+        work += [row | {"phase": phase} for row in rows if phase != "save"]
+        now += seconds
+    nothing = {"evaluate_every": None, "evaluation_steps": None, "save_every": None, "checkpoint_bytes": 0}
+    return stopped(work, schedule=nothing | {"first_step": first_step, "last_step": last_step} | plan)
+
+
+TRAIN = ("train", 60)
+
+
+@pytest.mark.parametrize(
+    ("stretches", "plan", "seconds", "estimated"),
+    [
+        ([TRAIN], {}, 1000, ()),
+        ([TRAIN], {"first_step": 700}, 300, ()),
+        ([TRAIN], {"evaluate_every": 100, "evaluation_steps": 50}, 1000 + 10 * 50, ("evaluation",)),
+        ([TRAIN], {"save_every": 400, "checkpoint_bytes": 20e9}, 1000 + 3 * 100, ("checkpoint",)),
+        ([TRAIN, ("evaluate", 30), ("train", 2)], {"evaluate_every": 60}, 1000 + 17 * 30, ()),
+        ([TRAIN, ("save", 20), ("train", 50)], {"save_every": 60}, 1000 + 17 * 20, ()),
+        # It resumed just before an evaluation, so the trial's own share of evaluating would mislead.
+        (
+            [("train", 5), ("evaluate", 40), TRAIN],
+            {"first_step": 495, "evaluate_every": 500},
+            505 + 2 * 40,
+            (),
+        ),
+    ],
+)
+def test_a_trainers_evaluations_and_checkpoints_count_whether_or_not_the_trial_saw_them(
+    stretches, plan, seconds, estimated
+):
+    found = project(trainer(*stretches, **plan))
+    assert (found.seconds, found.unknown, found.estimated) == (pytest.approx(seconds), None, estimated)
+
+
+def test_an_evaluation_that_nothing_bounds_leaves_the_time_unknown():
+    assert project(trainer(TRAIN, evaluate_every=100)).unknown == "evaluation"
+    outlasting = trainer(TRAIN, ("evaluate", 30), evaluate_every=60, evaluation_steps=10)
+    assert project(outlasting).unknown == "evaluation"
+
+
+def test_a_trial_waits_only_for_a_first_evaluation_that_matters():
+    def wait(*stretches, **plan):
+        return seconds_until_evaluated(Timeline(trainer(*stretches, evaluate_every=100, **plan)))
+
+    assert wait(TRAIN, evaluation_steps=50) == wait(TRAIN) == pytest.approx(41)
+    assert wait(TRAIN, evaluation_steps=5) == wait(("train", 100), ("evaluate", 9), ("train", 1)) == 0
 
 
 @pytest.mark.parametrize(
     ("seconds", "asked"), [(10, "00:06:00"), (3600, "01:20:00"), (7300, "02:40:00"), (80_000, "1-04:00:00")]
 )
 def test_the_time_to_ask_for_has_a_margin_and_is_round(seconds, asked):
-    assert time_to_ask(seconds) == asked
+    assert as_time_limit(seconds_to_ask(seconds)) == asked
 
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "train.py", line 3\n'

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gpuwidget.trial.output import refused_write
+from gpuwidget.trial.status import refused_write
 from tests.helpers import cannot_run, wait_for
 from tests.trial.users import GID, PROJECT_GID, UID, as_user, give
 

@@ -34,7 +34,8 @@ class Prices:
 
 def prices(groups: Groups, rates: Mapping[str, float] | None) -> Prices:
     """Take the prices from `rates` if it is given, or else from the site. If neither has any, shares decide."""
-    site = current_site()
+    seconds = {label: max(run.duration for run in runs) for label, runs in groups.items()}
+    site = current_site().for_job_of_at_least(max(seconds.values(), default=0))
     offered, unoffered, lines, matched = {}, [], {}, False
     for label, runs in groups.items():
         devices = [(model_name(facts), _profile(facts)) for facts in charged_facts(runs[0])]
@@ -46,7 +47,7 @@ def prices(groups: Groups, rates: Mapping[str, float] | None) -> Prices:
         matched |= any(site.offers_for(model) for model, _ in devices)
         each = [math.nan if not offer or offer.price is None else offer.price for offer in offers]
         offered[label] = sum(each or [math.nan])
-        lines[label] = offers[0].line if len(offers) == 1 and offers[0] else None
+        lines[label] = offers[0].line_for(seconds[label]) if len(offers) == 1 and offers[0] else None
     if rates is not None:
         return Prices("rates", _given(rates, groups), (), lines, site_file())
     # A price and a share do not compare, so once there is any price, a label without one has no cost.

@@ -20,7 +20,7 @@ SOURCES = ("tqdm", "torch", "lightning", "transformers", "count", "track")
 """Who can count work, the least specific first. A source of a later release is taken for an adapter."""
 _BAR, _ADAPTER, _OWN = SOURCES.index("tqdm"), SOURCES.index("torch"), SOURCES.index("count")
 
-_NUMBERS = ("elapsed", "dt", "amount", "waiting", "total", "workers", "rank")
+_NUMBERS = ("elapsed", "dt", "amount", "waiting", "total", "whole_run", "workers", "rank")
 WORK_ROW = np.dtype(
     [
         *((name, float) for name in _NUMBERS),

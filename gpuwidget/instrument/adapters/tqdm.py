@@ -9,14 +9,17 @@ from weakref import finalize
 from gpuwidget.instrument.adapters.patching import FAILED, Patches
 from gpuwidget.instrument.compiling import is_traced
 from gpuwidget.instrument.identity import identity
-from gpuwidget.instrument.work.bars import HiddenCount, bars
+from gpuwidget.instrument.work.bars import FollowedBar, HiddenCount, bars
+from gpuwidget.instrument.work.enclosing_loops import current_position
 
 _hidden: dict[int, HiddenCount] = {}
 """By the id of the bar. Bars compare by their position on the screen, so they cannot be keys."""
+_followed: dict[int, FollowedBar] = {}
+"""Likewise by the id of the bar."""
 
 
 def attach(std: Any, patches: Patches) -> None:
-    """`update` and `__iter__` run in tight loops, so they get no more than one look into a dictionary."""
+    """`update` and `__iter__` run in tight loops, so they do next to nothing for each item."""
     tqdm = std.tqdm
     plain_update, plain_iter = tqdm.update, tqdm.__iter__
 
@@ -29,8 +32,10 @@ def attach(std: Any, patches: Patches) -> None:
 
     @functools.wraps(plain_iter)
     def iterate(self: Any) -> Any:
-        count = None if is_traced() else _hidden.get(id(self))
-        return _counted(plain_iter(self), count) if count else plain_iter(self)
+        if is_traced() or (followed := _followed.get(id(self))) is None:
+            return plain_iter(self)
+        count = _hidden.get(id(self))
+        return _located(_counted(plain_iter(self), count) if count else plain_iter(self), followed)
 
     for bar in sorted(tqdm._instances.copy(), key=lambda bar: getattr(bar, "start_t", 0)):
         if hasattr(bar, "start_t"):  # Otherwise another thread is still making it.
@@ -45,13 +50,20 @@ def _making(bar: Any, /, *_: Any, **options: Any) -> Callable[[Any], None]:
         if result is FAILED or identity.feeds:
             return
         if not bar.disable:
-            bars.add(bar, bar.unit, bar.unit_scale)
+            _followed[id(bar)] = bars.add(bar, bar.unit, bar.unit_scale)
         elif options.get("disable", False) is None:
             count = _hidden[id(bar)] = HiddenCount()
             finalize(bar, _hidden.pop, id(bar), None).atexit = False
-            bars.add(bar, options.get("unit", "it"), options.get("unit_scale"), count)
+            _followed[id(bar)] = bars.add(bar, options.get("unit", "it"), options.get("unit_scale"), count)
+        finalize(bar, _followed.pop, id(bar), None).atexit = False
 
     return made
+
+
+def _located(items: Iterator[Any], followed: FollowedBar) -> Iterator[Any]:
+    """Note where the program asks for the first item, which may be far from where it made the bar."""
+    followed.position = current_position()
+    yield from items
 
 
 def _counted(items: Iterator[Any], count: HiddenCount) -> Iterator[Any]:

@@ -1,15 +1,18 @@
 """Reads tqdm's bars as work, by looking at their counts once a tick."""
 
 import math
+import re
 import time
 import weakref
 from collections import deque
 from contextlib import suppress
 from typing import Any
 
+from gpuwidget.instrument.work.enclosing_loops import Position, current_position, runs_once
 from gpuwidget.instrument.work.progress import Progress
 
 _BYTES = ("B", "iB", "b", "byte", "bytes")
+_BAR_FILES = re.compile(r"[/\\](tqdm|gpuwidget[/\\]instrument)[/\\]")
 SKIPPING = 20
 """A bar whose first count comes this many times faster than its next was jumping to where a run resumes."""
 FEWEST_SKIPPED = 10
@@ -24,7 +27,7 @@ class HiddenCount:
         self.closed = False
 
 
-class _Bar:
+class FollowedBar:
     """A bar, and how far it had come at the last look. Our own times are all of the monotonic clock."""
 
     def __init__(self, bar: Any, unit: str, scale: Any, hidden: HiddenCount | None, *, new: bool) -> None:
@@ -51,6 +54,13 @@ class _Bar:
         self.held: Progress | None = None
         self.passes = 1.0
         """How often the loops around it will make such a bar."""
+        self.counted_loops: list[Position] = []
+        """Where the outer bars are looped over whose lengths make up `passes`."""
+        self.position = current_position() if new else ()
+        """Where the bar was made, or where it is looped over. It is empty once the bar is known to be reused."""
+        maker = next((code for code, _ in self.position if not _BAR_FILES.search(code.co_filename)), None)
+        if maker and "reset" in maker.co_names:  # The first reset may come only after a whole pass.
+            self.position = ()
 
     @property
     def closed(self) -> bool:
@@ -91,6 +101,7 @@ class _Bar:
             new.total = (
                 self._total and max(0.0, self._total * self.passes - self._skipped) * self._scale
             ) or None
+            new.whole_run = runs_once(self.position, self.counted_loops)
         return new
 
     def _look(self, now: float, *, last: bool) -> Progress | None:
@@ -107,7 +118,7 @@ class _Bar:
             restarted = restarted if start < restarted <= now else start
             rest = self._rest_before_reset(restarted)
             amount, start, self._skipped = count + rest, start if rest else restarted, 0.0
-            self._counted_at = restarted
+            self._counted_at, self.position = restarted, ()
         self._count, self._began, self._total = count, began, self._current_total()
         self._seen_at, self._clock_offset, self._untimed_count = now, offset, None
         if not 0 < amount < math.inf:
@@ -133,15 +144,17 @@ class Bars:
 
     def reset(self) -> None:
         """Forget them all."""
-        self._added: deque[_Bar] = deque(maxlen=10_000)
-        self._known: list[_Bar] = []
+        self._added: deque[FollowedBar] = deque(maxlen=10_000)
+        self._known: list[FollowedBar] = []
 
     def add(
         self, bar: Any, unit: str, scale: Any, hidden: HiddenCount | None = None, *, new: bool = True
-    ) -> None:
+    ) -> FollowedBar:
         """Follow a bar from its present count on, unless it counts bytes. `scale` is its `unit_scale`."""
+        followed = FollowedBar(bar, str(unit), scale, hidden, new=new)
         if unit not in _BYTES:
-            self._added.append(_Bar(bar, str(unit), scale, hidden, new=new))
+            self._added.append(followed)
+        return followed
 
     def read(self, busy: tuple[float, float] | None, *, last: bool) -> tuple[list[Progress], list[Progress]]:
         """What the bars have done since the last call: those that count as work, and those that are outranked.
@@ -150,9 +163,13 @@ class Bars:
         """
         now = time.monotonic()
         passes = math.prod(older.rounds for older in self._known)
+        counted = [older.position for older in self._known if older.rounds > 1]
         for _ in range(len(self._added)):
             added = self._added.popleft()
             added.passes, passes = passes, passes * added.rounds
+            added.counted_loops = counted
+            if added.rounds > 1:
+                counted = [*counted, added.position]
             self._known.append(added)
         found: dict[bool, list[Progress]] = {False: [], True: []}
         younger_runs, still_open = False, []
@@ -172,7 +189,7 @@ class Bars:
         return found[False], found[True]
 
 
-def _unless_outer(bar: _Bar, new: Progress) -> list[Progress]:
+def _unless_outer(bar: FollowedBar, new: Progress) -> list[Progress]:
     """A bar of epochs steps only around other bars. One of training steps also steps alone, between validations."""
     bar.steps_alone |= not bar.encloses
     bar.encloses = False

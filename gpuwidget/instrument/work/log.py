@@ -13,6 +13,7 @@ from dataclasses import replace
 from gpuwidget.instrument import recipients
 from gpuwidget.instrument.identity import identity
 from gpuwidget.instrument.work.bars import bars
+from gpuwidget.instrument.work.enclosing_loops import Position, runs_once
 from gpuwidget.instrument.work.progress import EVALUATE, JOIN_GAP, TRAIN, Progress
 from gpuwidget.instrument.work.training_loop import Steps, training_loop
 
@@ -26,6 +27,8 @@ class TrackedLoop:
 
     def __init__(self, unit: str, total: float | None) -> None:
         self.unit, self.total, self.phase = unit, total, ""
+        self.position: Position = ()
+        """Where the program asks for the items."""
         self.in_hand: float | None = None
         """The size of the item that the loop's body is working on."""
         self.done = self.waiting = self.sent = self.sent_waiting = 0.0
@@ -46,6 +49,7 @@ class TrackedLoop:
             done - self.sent,
             waiting - self.sent_waiting,
             self.total,
+            whole_run=runs_once(self.position),
         )
         self.sent, self.sent_until, self.sent_waiting = done, end, waiting
         return new
@@ -75,7 +79,8 @@ class WorkLog:
         """The time and phase of each unit's latest `count`."""
         self._counted_phases: set[bool] = set()
         """Whether `count` has been used while evaluating (True), or at other times (False)."""
-        self._steps_in_bar: float | None = None
+        self._steps_in_bar: tuple[float, bool] | None = None
+        """The `total` and `whole_run` that a bar gives a plain loop."""
         self._samples_per_step = 0.0
 
     def count_from(self, now: float) -> None:
@@ -154,7 +159,7 @@ class WorkLog:
         )
 
     def _adapter_rows(self, steps: Steps, wrapping: list[Progress]) -> Iterator[Progress]:
-        source, phase, total = steps.trainer
+        source, phase, total, whole_run = steps.trainer
         waiting = training_loop.history.waiting(steps.start, steps.end)
         row = Progress("steps", source, steps.start, steps.end, 0, waiting, None, phase, steps.workers)
         if steps.steps is None:
@@ -162,7 +167,9 @@ class WorkLog:
             return
         if phase != EVALUATE:
             if source == "torch":
-                total = self._steps_in_bar = self._steps_in_bar or _length_of_wrapping_bar(steps, wrapping)
+                self._steps_in_bar = self._steps_in_bar or _length_of_wrapping_bar(steps, wrapping)
+                total, whole_run = self._steps_in_bar or (None, False)
+            row.whole_run = whole_run
             if steps.steps and steps.samples:
                 self._samples_per_step = max(self._samples_per_step, steps.samples // steps.steps)
         yield replace(row, amount=steps.steps, total=total)
@@ -184,6 +191,7 @@ class WorkLog:
             "waiting": None if row.waiting is None else round(min(row.waiting, end - start), 4),
             "source": row.source,
             "total": row.total,
+            "whole_run": row.whole_run if row.total else None,
             "rank": identity.rank,
             "phase": row.phase,
             "workers": row.workers,
@@ -228,13 +236,13 @@ def _joined(rows: list[Progress]) -> list[Progress]:
     return joined
 
 
-def _length_of_wrapping_bar(steps: Steps, wrapping: list[Progress]) -> float | None:
+def _length_of_wrapping_bar(steps: Steps, wrapping: list[Progress]) -> tuple[float, bool] | None:
     """A plain loop does not say how long it is, but a bar that keeps pace with its steps or batches does."""
     seconds = max(steps.end - steps.start, 1e-3)
     for bar in wrapping if steps.steps else ():
         for done in (steps.steps, steps.batches):
             if bar.total and done and math.isclose(bar.rate, done / seconds, rel_tol=0.25):
-                return math.ceil(bar.total / max(1, round(done / (steps.steps or 1))))
+                return math.ceil(bar.total / max(1, round(done / (steps.steps or 1)))), bar.whole_run
     return None
 
 

@@ -21,6 +21,8 @@ class Progress:
     total: float | None = None
     phase: str = ""
     workers: int | None = None
+    whole_run: bool = False
+    """It is certain that no loop repeats `total`, which is therefore all that this run has to do."""
 
     @property
     def rate(self) -> float:
@@ -36,4 +38,4 @@ class Progress:
         self.start, self.end = min(self.start, other.start), max(self.end, other.end)
         self.amount += other.amount
         self.waiting = None if self.waiting is None else self.waiting + (other.waiting or 0.0)
-        self.total = other.total
+        self.total, self.whole_run = other.total, other.whole_run

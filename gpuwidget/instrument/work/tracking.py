@@ -14,6 +14,7 @@ from gpuwidget.errors import Error
 from gpuwidget.instrument.reporter import reporter
 from gpuwidget.instrument.stacks.log import stack_log
 from gpuwidget.instrument.work.counting import check_unit, checked_amount, show
+from gpuwidget.instrument.work.enclosing_loops import current_position
 from gpuwidget.instrument.work.log import TrackedLoop, work_log
 
 Items = TypeVar("Items", bound=Iterable[Any])
@@ -127,6 +128,8 @@ def _next(proxy: _Tracked) -> Any:
     if (finished := loop.in_hand) is not None:
         loop.in_hand, loop.finished_at = None, asked
         loop.done += finished
+    else:  # This is the first item, which the program may ask for far from where it called `iter`.
+        loop.position = current_position()
     try:
         item = next(counted.items)
     except StopIteration:

@@ -49,6 +49,8 @@ class Trainer(NamedTuple):
     source: str
     phase: str
     steps_left: float | None = None
+    runs_once: bool = False
+    """No loop of the program's encloses the trainer, as one over folds or seeds would."""
 
 
 @dataclass(slots=True)

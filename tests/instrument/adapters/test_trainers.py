@@ -41,12 +41,22 @@ def test_the_trainer_of_transformers_with_accumulation_evaluation_and_a_resumed_
             Trainer(Net(0.003), arguments, train_dataset=Stream(), eval_dataset=held_out).train(**resume)
 
         train(20, bars=True)
-        train(30, bars=False, resume_from_checkpoint=True)
+        for fold in range(1):
+            train(30, bars=False, resume_from_checkpoint=True)
     """
     run, _ = record_training(path, code)
     assert set(run.work["source"]) == {"transformers"}
     assert by_phase(run) == {"train": {"steps": 30, "samples": 240}, "evaluate": {"steps": 9, "samples": 60}}
     assert totals(run) == {("steps", 20): 20, ("steps", 10): 10, ("samples", 160): 160, ("samples", 80): 80}
+    assert run.work.query("unit == 'steps'").groupby("total")["whole_run"].max().to_dict() == {20: 1, 10: 0}
+    assert run.info["schedule"] == {
+        "first_step": 20,
+        "last_step": 30,
+        "evaluate_every": 10,
+        "evaluation_steps": 2.5,
+        "save_every": 10,
+        "checkpoint_bytes": 12 * 9,
+    }
     assert run.work.query("phase == 'train' and unit == 'steps'")["waiting"].sum() > 0.9
     loading = run.stacks.query("activity == 'data'").groupby("where")["seconds"].sum()
     assert loading.idxmax() == line_of(path, "loads")
@@ -98,3 +108,6 @@ def test_lightning_with_two_optimizers_validation_and_a_resumed_run(driver, path
     validated = done.stdout.count("validated")
     assert by_phase(run)["evaluate"] == {"steps": validated, "samples": 8 * validated}
     assert totals(run) == {("steps", 20): 20, ("steps", 10): 10, ("samples", 80): 80, ("samples", 40): 40}
+    assert run.work.query("phase == 'train'")["whole_run"].eq(1).all()
+    plan = {"first_step": 20, "last_step": 30, "evaluate_every": 10, "evaluation_steps": 3, "save_every": 10}
+    assert run.info["schedule"].items() >= plan.items()

@@ -13,15 +13,14 @@ from gpuwidget.errors import Error, tell
 from gpuwidget.sampling.children import CHANNELS
 from gpuwidget.system.processes import StopSignals
 from gpuwidget.system.slurm import ask, describes_own_job
-from gpuwidget.trial.output import tell_protection
+from gpuwidget.trial.job_options import Job
 from gpuwidget.trial.plan import Run
-from gpuwidget.trial.sbatch import Job
-from gpuwidget.trial.status import RunStatus, status_of
+from gpuwidget.trial.status import RunStatus, status_of, tell_protection
 
 JOB_LIST = "jobs.txt"
 ANSWER_SECONDS = 60.0
 FIRST_PAUSE, LONGEST_PAUSE = 2.0, 30.0
-"""Between two calls of squeue. The pause grows from the one to the other."""
+"""The seconds between two calls of squeue. The pause grows from the one to the other."""
 FILE_DELAY = 90.0
 """NFS may take a minute to show a completed job's file on another node."""
 _ENDED = {
@@ -35,10 +34,8 @@ _ENDED = {
     "PREEMPTED",
     "TIMEOUT",
 }
-# These would narrow what squeue and scancel see, or change what a job is.
-_UNWANTED = re.compile(
-    rf"(SQUEUE|SCANCEL)_.*|SBATCH_(WAIT|ARRAY_INX|ERROR|GPUS.*|GRES)|CUDA_VISIBLE_DEVICES|{CHANNELS}"
-)
+_NOT_INHERITED = ("CUDA_VISIBLE_DEVICES", "SLURM_EXPORT_ENV", CHANNELS)
+"""These would give a job the GPUs of this shell, an empty environment, or this shell's recording."""
 
 
 class _Id(NamedTuple):
@@ -48,12 +45,12 @@ class _Id(NamedTuple):
 
 
 def _ask(*command: str, script: str = "") -> str:
-    """Run one of Slurm's commands without the variables that would change its meaning."""
+    """Run one of Slurm's commands without the variables that a new job must not inherit."""
     inside = "SLURM_JOB_ID" in os.environ
     environment = {
         name: value
         for name, value in os.environ.items()
-        if not (_UNWANTED.fullmatch(name) or (inside and describes_own_job(name)))
+        if not (name in _NOT_INHERITED or (inside and describes_own_job(name)))
     }
     return ask(*command, seconds=ANSWER_SECONDS, script=script, environment=environment)
 
@@ -72,7 +69,7 @@ class Jobs:
     def __init__(self, name: str, signals: StopSignals) -> None:
         self.outcomes: list[RunStatus] = []
         self.waiting: dict[_Id, Run] = {}
-        """Those that were submitted and have not ended."""
+        """The jobs that were submitted and have not ended."""
         self._mine = [f"--user={os.getuid()}", f"--name={name}"]
         self._signals = signals
         self._clusters: set[str] = set()
@@ -81,7 +78,7 @@ class Jobs:
         self._trouble: str | None = None
 
     def submit(self, jobs: Sequence[Job]) -> None:
-        """A job that Slurm rejects is reported, and the others go on. Only Ctrl-C leaves the rest out."""
+        """Submit the jobs. One that Slurm rejects is reported, and only Ctrl-C leaves the rest out."""
         for run, options, script in jobs:
             if signal.SIGINT in self._signals.received:
                 return
@@ -100,7 +97,7 @@ class Jobs:
                 listing.write(f"{found[0]} {run.recording.name}\n")
 
     def follow(self) -> None:
-        """Until all have ended. Ctrl-C cancels them; a hang-up or SIGTERM leaves them to finish."""
+        """Wait until all the jobs have ended. Ctrl-C cancels them; a hang-up or SIGTERM leaves them to finish."""
         self._wait(heard=0)
         if signal.SIGINT in self._signals.received:
             tell("Cancelling this trial's jobs. Ctrl-C again stops waiting for them to end.")
@@ -122,7 +119,10 @@ class Jobs:
         return [*self._mine, *[f"--clusters={cluster}"] * bool(cluster)]
 
     def _wait(self, *, heard: int) -> None:
-        """Until more than `heard` signals have come. A sealed file tells of an end sooner than Slurm does."""
+        """Wait until the jobs have ended, or until more than `heard` signals have come.
+
+        A run's finished recording tells of its end sooner than Slurm does, so the folder is looked at more often.
+        """
         schedule = pauses()
         due = time.monotonic() + next(schedule)
         while self.waiting and len(self._signals.received) <= heard:
@@ -133,7 +133,10 @@ class Jobs:
             self._collect_sealed()
 
     def _collect_sealed(self) -> None:
-        """By listing the folder, since NFS remembers for a while that a name was missing."""
+        """Report the runs whose recordings are finished.
+
+        It lists the folder, since NFS remembers for a while that a name was missing.
+        """
         with suppress(OSError):
             sealed = {
                 path
