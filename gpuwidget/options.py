@@ -28,6 +28,8 @@ class Options:
     hosts: Sequence[str] = ()
     neighbours: bool = False
     """Also sample the devices that were not chosen, for the panel's mine/all switch."""
+    whole_user: bool = False
+    """All of this user's processes count as mine, and not only those that the watched process has started."""
 
 
 def check_options(

@@ -24,6 +24,7 @@ LAYERS = [
     "analysis",
     "report",
     "live",
+    "terminal",
     "jupyter",
     "comparison",
     "demo",

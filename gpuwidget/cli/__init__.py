@@ -13,6 +13,7 @@ from gpuwidget.cli.export import export
 from gpuwidget.cli.record import record
 from gpuwidget.cli.runs import runs
 from gpuwidget.cli.summary import summary
+from gpuwidget.cli.top import top
 from gpuwidget.cli.trial import trial
 from gpuwidget.errors import Error, naming_shortage, tell
 from gpuwidget.streams import forgiving_streams, naming_full_stdout
@@ -24,7 +25,7 @@ from gpuwidget.threads import one_blas_thread
 @click.pass_context
 def gpuwidget(context: click.Context) -> None:
     """Watch, record and compare GPUs and MIG slices."""
-    if context.invoked_subcommand in ("summary", "export", "compare", "runs"):  # they start no program
+    if context.invoked_subcommand in ("summary", "export", "compare", "runs", "top"):  # they start no program
         context.with_resource(one_blas_thread())
 
 
@@ -32,6 +33,7 @@ gpuwidget.add_command(demo)
 gpuwidget.add_command(devices)
 gpuwidget.add_command(doctor)
 gpuwidget.add_command(record)
+gpuwidget.add_command(top)
 gpuwidget.add_command(summary)
 gpuwidget.add_command(compare)
 gpuwidget.add_command(runs)

@@ -45,7 +45,8 @@ class Sampler:
             **{name: value for name, value in settings["options"].items() if name in known}
         )
         self._remote = "root" not in settings
-        self._tree = UserProcesses(settings.get("job")) if self._remote else ProcessTree(settings["root"])
+        of_user = self._remote or self._options.whole_user
+        self._tree = UserProcesses(settings.get("job")) if of_user else ProcessTree(settings["root"])
         self._allocated: int = settings.get("gpus", 0)
         self._node = node
         self._supervisor = supervisor
