@@ -25,6 +25,8 @@ LARGEST_BURST = 256
 """The most batches that a program may fetch at once, to accumulate gradients over them."""
 SHORTEST_USE = 5e-5
 """No model runs in fewer seconds, so a batch that was held for less was skipped."""
+LONGEST_JOINED = 1.5
+"""Steps are joined into rows of at most these seconds, so that one that compiles for a minute stands alone."""
 SHORTEST_EVALUATION = 0.1
 """A shorter time in `eval()` mode with no loader is part of the step, as when a GAN makes its fakes."""
 
@@ -377,6 +379,7 @@ class TrainingLoop:
             last
             and last.trainer == new.trainer
             and new.start - last.end < JOIN_GAP
+            and new.end - last.start < LONGEST_JOINED
             and last.steps is not None
         ):
             last.end, last.batches = new.end, last.batches + new.batches
