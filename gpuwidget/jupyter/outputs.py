@@ -67,7 +67,6 @@ class Outputs:
     def show(self, widget: "PanelWidget", *, served: bool) -> None:
         """Put both outputs under the running cell. `served` tells the page that the server can stream the panel."""
         entry = self._entry
-        widget.picture = entry.id
         # In Colab, anywidget's metadata names the widget manager that can show it.
         reference, metadata = widget._repr_mimebundle_() or ({}, {})
         live = reference | {

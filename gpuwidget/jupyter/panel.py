@@ -65,7 +65,7 @@ class Panel(Poller):
         from gpuwidget.jupyter.widget import PanelWidget
 
         if self._widget is None:
-            self._widget = PanelWidget(self._open_stream, growing=not self._is_final)
+            self._widget = PanelWidget(self._open_stream, self._entry.id, growing=not self._is_final)
         return self._widget
 
     def save(self, path: str | os.PathLike[str], *, label: str | None = None) -> None:

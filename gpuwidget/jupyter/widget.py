@@ -35,9 +35,11 @@ class PanelWidget(anywidget.AnyWidget):
         sync=True
     )
 
-    def __init__(self, open_stream: Callable[[Deliver], WidgetStream], *, growing: bool) -> None:
+    def __init__(
+        self, open_stream: Callable[[Deliver], WidgetStream], picture: str, *, growing: bool
+    ) -> None:
         """Nothing is read until a page asks, or `push` is called."""
-        super().__init__()
+        super().__init__(picture=picture)
         self._open_stream, self._repeats_due = open_stream, growing
         self._stream: WidgetStream | None = None
         self._notice: str | None = None
