@@ -33,7 +33,8 @@ def show(comparison: ComparedRuns) -> None:
 
 def as_html(comparison: ComparedRuns) -> str:
     """The report with pictures of the charts, for marimo, which cannot show bqplot's widgets."""
-    return _report(comparison) + _chart_pictures(comparison)
+    style = "<style>.gw-report :is(th, td) { padding: 0.1em 0.5em }</style>"  # marimo gives cells none
+    return f'{style}<div class="gw-report">{_report(comparison)}{_chart_pictures(comparison)}</div>'
 
 
 def _report(comparison: ComparedRuns) -> str:

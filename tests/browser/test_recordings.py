@@ -3,12 +3,14 @@
 import json
 import os
 import re
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
 
 import gpuwidget as gw
 from gpuwidget.units import GIB
+from tests.analysis.runs import whole_and_slice
 from tests.browser.jupyter import BUSY
 from tests.helpers import wait_for
 
@@ -63,6 +65,7 @@ def test_runs_of_two_folders_are_named_narrowed_and_compared_and_files_open(
     report.get_by_role("heading").first.click()
     page.keyboard.press("Escape")
     expect(page.locator(".jp-Dialog")).to_have_count(0)
+    assert page.evaluate("document.hasFocus()")
 
     state = notebook.panel.locator(".gw-state")
     notebook.button("browsed").click()
@@ -115,3 +118,38 @@ def test_a_notebook_saved_after_a_reload_and_a_death_has_the_last_picture(open_n
     assert re.search("peak memory 78.0\N{NO-BREAK SPACE}GiB", page_text)
     assert "died" in page_text
     assert "went on" not in page_text
+
+
+def test_a_low_window_keeps_room_for_the_charts_and_the_sbatch_line_can_be_copied(
+    open_notebook, page, tmp_path
+):
+    site = tmp_path / "site.toml"
+    offer = '[[offer]]\ngpu = "A100 40GB"\nsbatch = "--partition=long-queue --gres=gpu:a100:1 --constraint=ampere"'
+    site.write_text(offer)
+    notes = [f"Trouble {number}: " + "a long sentence, " * 8 for number in range(3)]
+    replace(whole_and_slice()[0], notes=notes).save(tmp_path / "run.parquet")
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.context.grant_permissions(["clipboard-read"])
+    notebook = open_notebook(
+        f"import os, gpuwidget as gw\nos.environ['GPUWIDGET_CONFIG'] = {str(site)!r}\n"
+        f"gw.watch({str(tmp_path / 'run.parquet')!r})",
+        f"gw.watch({str(tmp_path / 'run.parquet')!r}, dock=False)",
+    )
+    notebook.run(0)
+    expect(notebook.panel).to_contain_text("Trouble 2")
+    notebook.panel.locator(".gw-axis").scroll_into_view_if_needed()
+    notebook.panel.get_by_role("group", name="Charts.").press("Shift+ArrowLeft")
+    expect(notebook.panel.locator(".gw-statistics")).to_be_attached()
+    assert notebook.panel.locator(".gw-body").bounding_box()["height"] > 250
+    scale, chart = (
+        notebook.panel.locator(f"[data-metric=mem_used] {part}").bounding_box()
+        for part in (".gw-scale", ".gw-figure")
+    )
+    assert scale["y"] + scale["height"] <= chart["y"] + 0.5
+
+    notebook.run(1)  # the kernel prepares this one, and only the kernel has the site file
+    inline = page.locator(".jp-OutputArea .gw-panel")
+    inline.get_by_role("button", name="Expand").click()
+    inline.get_by_role("button", name="Copy").click()
+    copied = page.evaluate("navigator.clipboard.readText()")
+    assert copied == "#SBATCH --partition=long-queue --gres=gpu:a100:1 --constraint=ampere"

@@ -37,6 +37,7 @@ export async function showReport(page: string): Promise<void> {
   });
   const hear = ({ source, data }: MessageEvent) => {
     if (source !== frame.contentWindow) return;
+    window.focus(); // else the keyboard would stay with a frame that is gone
     if (data.close) dialog.reject();
     else Clipboard.copyToSystem(String(data.copy));
   };
