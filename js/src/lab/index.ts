@@ -74,7 +74,9 @@ function activate(app: JupyterFrontEnd, tracker: INotebookTracker, palette: ICom
 
   Object.assign(sidebar.title, { icon, caption: "GPU" });
   app.shell.add(sidebar, "right", { rank: 50, type: "GPU" });
-  app.started.then(() => openRecordings(app.docRegistry, server, icon)); // after other extensions' viewers
+  // This comes after other extensions' viewers. A new file type makes Jupyter reload its settings, though, and
+  // Notebook reads them as it starts: if the two meet, it opens no notebook at all.
+  (hasTabs ? app.started : app.restored).then(() => openRecordings(app.docRegistry, server, icon));
   tracker.forEach(adopt);
   tracker.widgetAdded.connect((_, notebook) => adopt(notebook));
   tracker.currentChanged.connect(() => {
