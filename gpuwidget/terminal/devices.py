@@ -36,7 +36,8 @@ def describe_devices(store: Store) -> str:
         what = f"{counted(len(units), 'slice')} of {store.board(units[0])['model']}"
     else:
         what = f"{len(units)} × " * (len(units) > 1) + units[0]["model"]
-    return " · ".join(filter(None, [f"{nodes} nodes" if nodes > 1 else units[0]["node"], what]))
+    node = store.status["mode"] != "saved" and units[0]["node"]  # A log's node has a made-up name.
+    return " · ".join(filter(None, [f"{nodes} nodes" if nodes > 1 else node, what]))
 
 
 def _names(units: Sequence[Device]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """The full-screen view: takes the terminal over, redraws it, reads the keys, and gives it back as it was."""
 
+import errno
 import os
 import re
 import select
@@ -26,8 +27,6 @@ from gpuwidget.terminal.lines import cut, plain, spread
 from gpuwidget.terminal.subscription import Subscription, of_file
 
 KEY_SECONDS = 0.1
-REDRAW_SECONDS = 1.0
-"""Even without news, since the last sample ages."""
 SEARCH_SECONDS = 5.0
 _KEY = re.compile(r"\x1b[\[O][0-?]*[@-~]|.", re.DOTALL)
 _LINES = {"j": 1, "\x1b[B": 1, "\x1bOB": 1, "k": -1, "\x1b[A": -1, "\x1bOA": -1}
@@ -50,7 +49,7 @@ class Screen:
 
     def run(self) -> None:
         """Return on `q`, Ctrl-C or a signal to end. Ctrl-Z gives the terminal back until the job goes on."""
-        with self._open:
+        with self._open, _ending_with_terminal():
             with progress("Starting"):
                 self._shown = self._open.enter_context(self._first)
                 self._shown.wait_until_read()
@@ -64,7 +63,7 @@ class Screen:
                 os.kill(os.getpid(), signal.SIGSTOP)
 
     def _show(self, screen: Live, signals: list[int]) -> None:
-        redraw_pace, size, frame = Every(REDRAW_SECONDS), (0, 0), list[Text]()
+        size, frame, drawn_for = (0, 0), list[Text](), None
         while not (signals or self._quit):
             keys = _read_keys() if frame else []
             for key in keys:
@@ -72,7 +71,10 @@ class Screen:
             if self._searches and self._search_pace.due(time.monotonic()):
                 self._search()
             before, size = size, _terminal_size()
-            if self._shown.catch_up() or keys or size != before or redraw_pace.due(time.monotonic()):
+            news = self._shown.catch_up()
+            situation = size, self._shown, self._shown.store.stale_seconds, self._recordings
+            if news or keys or situation != drawn_for:
+                drawn_for = situation
                 earlier, frame = frame, self._draw(*size)
                 if frame != earlier or size != before or "\f" in keys:  # Ctrl-L mends a garbled screen
                     self._console.size = size
@@ -135,6 +137,17 @@ def _terminal_size() -> tuple[int, int]:
     """The terminal is asked itself, since an exported COLUMNS does not follow a resize."""
     width, height = os.get_terminal_size(sys.stdout.fileno())
     return width or 80, height or 24
+
+
+@contextmanager
+def _ending_with_terminal() -> Iterator[None]:
+    """A terminal that is closed, as when ssh drops, is no error. What was left to write to it is discarded."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno != errno.EIO or sys.stdout.isatty():
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from typing import Any
 
 from rich.text import Text
 
+from gpuwidget.live.diagnosis import SHORTEST_CELL
 from gpuwidget.terminal.charts import bar, chart, time_axis
 from gpuwidget.terminal.devices import describe_devices
 from gpuwidget.terminal.lines import aligned, cut, plain, shortened, spread, wrapped
@@ -86,10 +87,11 @@ def findings(store: Store, width: int, room: int) -> list[Text]:
 
 
 def _no_finding(store: Store, subject: str, width: int) -> list[Text]:
-    """The stream does not say that all is well, only that it has found nothing, so neither does this."""
-    if subject:
-        return _with_subject([plain("No finding.")], subject, width)
-    return [] if store.over else wrapped("Too early for findings.", width, "dim")
+    """Where little could be judged, to say that nothing was found would read as all being well."""
+    if not subject or store.now < SHORTEST_CELL:
+        return [] if store.over else wrapped("Too early for findings.", width, "dim")
+    measured = all(store.activity(unit) and not unit["trouble"] for unit in store.units if unit["working"])
+    return _with_subject([plain("No finding.")], subject, width) if measured else []
 
 
 def _with_subject(lines: list[Text], subject: str, width: int) -> list[Text]:
@@ -114,7 +116,7 @@ def work(store: Store, width: int, room: int, *, whole_run: bool) -> list[Text]:
     if time := (store.status["diagnosis"] or {}).get("time"):
         lines += _time(time, width, room - len(lines))
     if not lines and store.status["mode"] == "remote" and not store.over and not store.only_others_work:
-        lines = [plain("For its speed and slow lines, start the program with gpuwidget record.", "dim")]
+        lines = [plain("The speed and the slow line show only for a run under gpuwidget record.", "dim")]
     return lines[:room]
 
 
@@ -141,7 +143,7 @@ def _time(time: dict[str, Any], width: int, room: int) -> list[Text]:
         [
             plain(name.ljust(14)),
             plain(share.rjust(4)),
-            bar(part["share"], width // 4, style),
+            bar(part["share"], width // 5, style),
             plain(part["where"] or "", "cyan"),
         ]
         for part, (name, style), share in zip(parts, words, shares, strict=True)

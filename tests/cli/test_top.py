@@ -42,7 +42,7 @@ def test_56_slices_fit_follow_a_resize_scroll_and_outlast_ctrl_z(driver):
         assert shown.is_as_it_was()
 
 
-@pytest.mark.parametrize("way", ["\x03", signal.SIGKILL])
+@pytest.mark.parametrize("way", ["Ctrl-C", "hang-up", "SIGKILL"])
 def test_it_leaves_no_process_and_no_file(tmp_path, monkeypatch, way):
     for name in ("XDG_CACHE_HOME", "TMPDIR"):
         monkeypatch.setenv(name, str(tmp_path))
@@ -50,10 +50,13 @@ def test_it_leaves_no_process_and_no_file(tmp_path, monkeypatch, way):
         shown.sees(r"(?s)Simulated.*GPU 0 .* \d+ %")
         helpers_ = family(shown.process.pid)[1:]
         assert len(helpers_) == 2
-        if way == signal.SIGKILL:
+        if way == "SIGKILL":
             shown.process.kill()
+        elif way == "hang-up":
+            shown.hang_up()
+            assert shown.process.wait(30) == 0
         else:
-            shown.press(way)
+            shown.press("\x03")
             assert shown.status() == 0
             assert shown.is_as_it_was()
         wait_for(lambda: not any(map(alive, helpers_)))
@@ -112,3 +115,20 @@ def test_bad_input_is_named_in_one_line(driver, tmp_path, monkeypatch, arguments
     done = cli("top", *arguments)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
     assert cause in done.stderr
+
+
+def test_sampling_gives_way_to_a_recording_that_starts(tmp_path, driver):
+    driver.gpu()
+    # Other tests may be recording too, so this command is shown only the recordings in its own folder.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import pathlib, gpuwidget.sampling.client.running as running\n"
+        "find = running.running_recordings\n"
+        "running.running_recordings = lambda: [path for path in find() if path.parent == pathlib.Path.cwd()]\n"
+    )
+    with top(cwd=tmp_path, env={"PYTHONPATH": str(tmp_path)}) as shown:
+        shown.sees(r"(?s)GPU 0 .* 82 %.*not recorded")
+        sampling = family(shown.process.pid)[1:]
+        with gw.record(tmp_path / "late.parquet"):
+            shown.sees(r"^late .* live")
+        assert len(sampling) == 2
+        wait_for(lambda: not any(map(alive, sampling)))

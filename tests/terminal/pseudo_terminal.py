@@ -23,17 +23,16 @@ _IN_TERMINAL = (
 class Top:
     """The terminal is its controlling one, so Ctrl-C and a resize send their signals."""
 
-    def __init__(self, arguments, **keywords):
+    def __init__(self, arguments, env=(), **keywords):
         self._outer, self._inner = os.openpty()
         self.resize(80, 24)
         self.output, self._settings = b"", termios.tcgetattr(self._inner)
         command = [sys.executable, "-m", "gpuwidget", "top", *map(str, arguments)]
         self.process = subprocess.Popen(
             [sys.executable, "-c", _IN_TERMINAL, *command],
-            **dict.fromkeys(("stdin", "stdout", "stderr"), self._inner),
-            env=os.environ | {"TERM": "xterm", "PYTHONIOENCODING": "utf-8"},
+            **dict.fromkeys(("stdin", "stdout", "stderr"), self._inner) | keywords,
+            env=os.environ | {"TERM": "xterm", "PYTHONIOENCODING": "utf-8"} | dict(env),
             start_new_session=True,
-            **keywords,
         )
 
     def resize(self, width, height):
@@ -70,6 +69,11 @@ class Top:
         """The cursor is shown, the normal screen is back, and keys are echoed."""
         modes = dict(re.findall(rb"\x1b\[\?(\d+)([hl])", self.read()))
         return modes == {b"25": b"h", b"1049": b"l"} and termios.tcgetattr(self._inner) == self._settings
+
+    def hang_up(self):
+        """Close the terminal, as a lost ssh connection does."""
+        with open(os.devnull) as nothing:  # noqa: PTH123
+            os.dup2(nothing.fileno(), self._outer)
 
     def close(self):
         self.process.kill()

@@ -72,7 +72,7 @@ def test_a_slow_loop_shows_its_finding_line_speed_time_history_and_process(start
     assert "waits for data" in text
     assert "[1]:4  decode(path)" in text
     assert re.search(r"Speed +10 steps/s +█+", text)
-    assert re.search(r"Time +data +60 % +━{12}·{8} +\[1\]:4", text)
+    assert re.search(r"Time +data +60 % +━{10}·{6} +\[1\]:4", text)
     assert re.search(r"GPU 0 +▃+ +34 % +40 % +6.0/79.6 GiB", text)
     assert re.search(r"python +7 +GPU 0 +1.0 GiB +mine", text)
 
@@ -121,6 +121,17 @@ def test_unknown_is_a_dash_and_a_blank_and_zero_is_neither(start):
     assert re.search(r"— +— +1.0/19.5 GiB", terminal.row("0/0"))
     assert "No DCGM." in terminal.text()
     assert terminal.row("Processes") == "Processes  —"
+
+
+def test_no_finding_is_said_only_of_what_could_be_judged(start):
+    journal = start()
+    terminal = Terminal(journal)
+    journal.run(3, {"mem_used": GIB})
+    assert "Too early for findings" in terminal.text()
+    journal.run(20, {"mem_used": GIB})
+    assert "finding" not in terminal.text()
+    journal.run(30, BUSY)
+    assert "No finding" in terminal.text()
 
 
 def test_stale_values_go_and_come_back(start):
