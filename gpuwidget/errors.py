@@ -24,7 +24,14 @@ _WORDINGS = {
 
 
 class Error(Exception):
-    """An expected failure. The message is one line that names the cause and the way out."""
+    """An expected failure. The message is one line that names the cause and the way out.
+
+    Example:
+        try:
+            run = gw.load("run.parquet")
+        except gw.Error as error:
+            print(error)
+    """
 
     def __str__(self) -> str:
         return _for_terminal(super().__str__())

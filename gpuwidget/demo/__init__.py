@@ -10,17 +10,21 @@ SECONDS = 12.0
 _SIZE = 4096
 
 
-class Run(NamedTuple):
+class DemoRun(NamedTuple):
+    """One of the demo's two runs: its label, the `simulate` option to record it with, and its work."""
+
     label: str
     simulate: str | bool
     train: Callable[[], None]
 
 
 class Demo(NamedTuple):
+    """The two runs, a sentence that says what they are, and whether their devices are made up."""
+
     explanation: str
     simulate: bool
-    first: Run
-    second: Run
+    first: DemoRun
+    second: DemoRun
 
 
 def prepare(seconds: float = SECONDS) -> Demo:
@@ -35,8 +39,8 @@ def prepare(seconds: float = SECONDS) -> Demo:
     return Demo(
         f"{cause}, so this demo uses SIMULATED data: a whole H100 and a MIG slice of one.",
         True,
-        Run("whole GPU", "gpu", lambda: time.sleep(seconds)),
-        Run("slice", "slice", lambda: time.sleep(1.3 * seconds)),
+        DemoRun("whole GPU", "gpu", lambda: time.sleep(seconds)),
+        DemoRun("slice", "slice", lambda: time.sleep(1.3 * seconds)),
     )
 
 
@@ -54,8 +58,8 @@ def _real(library: str, single: Callable[[], object], half: Callable[[], object]
     return Demo(
         f"Watching your real GPU, under matrix products from {library}.",
         False,
-        Run("float32", False, lambda: repeat(single)),
-        Run("float16", False, lambda: repeat(half)),
+        DemoRun("float32", False, lambda: repeat(single)),
+        DemoRun("float16", False, lambda: repeat(half)),
     )
 
 

@@ -33,6 +33,7 @@ def span(name: str, *, sync: bool = False) -> "SpanMarker":
     initialises a GPU. Outside any recording, and inside code that `torch.compile` compiles, a span does nothing.
     Raises `Error` if `name` is no text.
 
+    Example:
         with gw.span("validate", sync=True):
             validate(model)
 

@@ -16,7 +16,7 @@ import traitlets
 from gpuwidget.analysis.figures.traces import Trace, trace
 from gpuwidget.recording.clock import Floats
 from gpuwidget.report import svg
-from gpuwidget.report.charts import POINTS, Chart, Line
+from gpuwidget.report.charts import POINTS, Chart, ChartLine
 from gpuwidget.report.document import shortened
 from gpuwidget.text import printable
 from gpuwidget.units import quantity
@@ -148,7 +148,7 @@ class LinkedCharts(widgets.VBox):  # type: ignore[misc]
             ]
 
 
-def _finer(line: Line, metric: str, width: float) -> Line:
+def _finer(line: ChartLine, metric: str, width: float) -> ChartLine:
     return line if width == 1 else line._replace(trace=trace(line.run, metric, round(POINTS / width)))
 
 

@@ -61,8 +61,9 @@ def _parse(command: click.Command, line: str) -> dict[str, Any] | None:
 def load_ipython_extension(shell: Any) -> None:
     """Register `%gpuwatch` and `%%gpurecord`. IPython calls this when the extension is loaded.
 
-    %load_ext gpuwidget
-    %gpuwatch --devices all
+    Example:
+        %load_ext gpuwidget
+        %gpuwatch --devices all
     """
 
     def gpuwatch(line: str) -> Panel | None:

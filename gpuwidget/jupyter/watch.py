@@ -46,6 +46,7 @@ def watch(
     With a source nothing is sampled, so an option of sampling, such as `job`, raises `Error`. `devices`,
     `interval` and the `hints` are then those of `load`.
 
+    Example:
         panel = gw.watch()  # my GPUs, beside the cells
         gw.watch(job=4242)  # every node of a Slurm job
         gw.watch("run.parquet", dock=False)  # a recording, under this cell

@@ -28,16 +28,31 @@ SpanChoice = str | int | None
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Recording:
-    """A run's samples and all that is known about them. docs/format.md lists the columns.
+    """A run's samples and all that is known about them, as `load`, `Recorder.stop` and `Panel.recording` give them.
 
-    A sample covers the `dt` seconds that end at its `elapsed`; time that no sample covers is a gap.
+    The tables are pandas DataFrames, whose columns docs/format.md lists. A sample covers the `dt` seconds that end at
+    its `elapsed`. Time that no sample covers is a gap, and a value that is unknown is NaN.
+
+    Each method that takes a `span` is of the whole run by default. Give it the name of a `gw.span`, or the number of
+    a cell, to judge that part alone.
+
+    Example:
+        >>> run = gw.load("run.parquet")
+        >>> run.samples.plot(x="elapsed", y="gpu_util")
+        >>> run.speed(span="train")
+        400.0
     """
 
     samples: pd.DataFrame
+    """A row for each device and tick, with a column for each metric."""
     devices: pd.DataFrame
+    """A row for each GPU and slice, indexed by the id that the other tables use."""
     metrics: pd.DataFrame
+    """A row for each device and metric: where its values come from, and why any are missing."""
     spans: pd.DataFrame
+    """A row for each cell and each `gw.span` block, with its start and end."""
     host: pd.DataFrame
+    """The CPU and the memory that the program used: a row for each node and tick."""
     processes: pd.DataFrame
     """A row whenever a process appears on a device, changes, or leaves (`running` is then False)."""
     events: pd.DataFrame
@@ -49,14 +64,17 @@ class Recording:
     allocator: pd.DataFrame = field(default_factory=lambda: schema.conform(None, schema.ALLOCATOR))
     """The GPU memory that torch or JAX reports: a row at first sight, and whenever it changes."""
     label: str
+    """The run's name. In a comparison, runs with one label are repeats."""
     duration: float
+    """The seconds from the start of sampling to its end."""
     tags: dict[str, Any] = field(default_factory=dict)
+    """The user's own notes, such as {"batch": 64}."""
     interrupted: bool = False
-    """It has no proper end: the program was killed, the disk filled, or it is still being written."""
+    """Whether the recording has no proper end: the program was killed, the disk filled, or it is still growing."""
     running: bool = False
-    """It was still being written when it was read. A saved copy is merely `interrupted`."""
+    """Whether the file was still being written when it was read. A saved copy is merely `interrupted`."""
     time_estimated: bool = False
-    """The log had no timestamps and no hint, so `elapsed` and `duration` rest on an assumed interval."""
+    """Whether the log had no timestamps and no hint, so that `elapsed` and `duration` rest on an assumed interval."""
     notes: tuple[str, ...] = ()
     """Caveats that a reader of the figures should know."""
     info: RunInfo = field(default_factory=RunInfo)
@@ -117,7 +135,8 @@ class Recording:
 
         `gw.load` gives such a file whole, and whatever shows or exports it masks it like this.
 
-            gw.load("old.parquet").masked().save("clean.parquet")
+        Example:
+            >>> gw.load("old.parquet").masked().save("clean.parquet")
         """
         command = shown_command(self.info)
         return replace(
@@ -128,17 +147,31 @@ class Recording:
 
     @property
     def simulated(self) -> bool:
-        """Whether any of its devices is made up."""
+        """Whether any of its devices is made up, as with `simulate=True`.
+
+        Example:
+            >>> real = [run for run in runs if not run.simulated]
+        """
         return bool(self.devices["simulated"].any())
 
     @property
     def failure(self) -> str | None:
-        """How the recorded program failed, if it did: an exception's type, or its exit status."""
+        """How the recorded program failed: an exception's type, or its exit status. It is None if it did not fail.
+
+        Example:
+            >>> gw.load("crashed.parquet").failure
+            'exit status 1'
+        """
         return self.info.get("failure")
 
     @property
     def working_devices(self) -> pd.DataFrame:
-        """The devices that the run computed on or asked for, and never a board beside its own slices."""
+        """The rows of `devices` that the run computed on or asked for. A sliced board is left out for its slices.
+
+        Example:
+            >>> run.working_devices["gpu_share"].sum()  # how many GPUs the run pays for
+            0.5
+        """
         return working_devices(self.devices, *devices_used_by(self.processes))
 
     def during(self, span: SpanChoice) -> "Recording":
@@ -267,7 +300,14 @@ class Recording:
         return timings(self.during(span).spans)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one Parquet file. A file already there is moved aside."""
+        """Write the recording as one Parquet file. An older recording at `path` is moved aside.
+
+        Raises:
+            Error: The file cannot be written, or something other than a recording has its name.
+
+        Example:
+            >>> gw.load("dmon.log", interval=1).save("run.parquet")
+        """
         from gpuwidget.recording.storage import save
 
         save(self, path)

@@ -210,6 +210,7 @@ def last() -> "Recording":
     the kernel was restarted does not hide a death before it. Panels are kept for 7 days, and those
     of ten minutes or more for 30, up to 500 MB in all. Raises `Error` if there is none.
 
+    Example:
         run = gw.last()
         run.save("run.parquet")  # keeps it for good
     """

@@ -26,7 +26,7 @@ _SIZE = (420, 150)
 Runs = Mapping[str, Sequence[Recording]]
 
 
-class Line(NamedTuple):
+class ChartLine(NamedTuple):
     """One run in a chart."""
 
     trace: Trace
@@ -44,7 +44,7 @@ class Chart(NamedTuple):
 
     metric: str
     axis: svg.Axis
-    lines: list[Line]
+    lines: list[ChartLine]
 
 
 def charted(comparison: ComparedRuns) -> Runs:
@@ -71,7 +71,7 @@ def charts(runs: Runs, metrics: Sequence[str] = COMPARED_METRICS) -> list[Chart]
     coloured = [(run, colour) for label, colour in colours(runs).items() for run in runs[label]]
     found = []
     for metric in metrics:
-        lines = [Line(trace(run, metric, POINTS), run, colour) for run, colour in coloured]
+        lines = [ChartLine(trace(run, metric, POINTS), run, colour) for run, colour in coloured]
         if lines := [line for line in lines if line.trace.known]:
             axis = svg.axis(metric, [run for run, _ in coloured], [line.trace for line in lines])
             found.append(Chart(metric, axis, lines))

@@ -9,7 +9,7 @@ import gpuwidget as gw
 from gpuwidget.journal.protocol import Event
 from gpuwidget.sampling.edges import Edge, Edges, before_the_edge
 from gpuwidget.sampling.sampler import schedule
-from gpuwidget.sampling.sampler.schedule import Schedule
+from gpuwidget.sampling.sampler.schedule import SampleSchedule
 from tests.helpers import wait_for
 from tests.standin.driver import GIB
 
@@ -67,7 +67,7 @@ def turns(monkeypatch):
 
         monkeypatch.setattr(schedule, "time", SimpleNamespace(monotonic=lambda: clock.now))
         monkeypatch.setattr(schedule, "select", SimpleNamespace(select=sleep))
-        plan = Schedule(1.0)
+        plan = SampleSchedule(1.0)
         while clock.now < 3:
             if not plan.wait().silent:
                 plan.sampled_until = clock.now

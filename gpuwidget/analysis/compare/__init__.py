@@ -58,7 +58,7 @@ class ComparedRuns:
     unit: str | None
     """The unit of `work` and `speed`, if the runs counted any."""
     by: str | None
-    """The tag of `grid`."""
+    """The tag whose values are the rows of `grid`."""
     excerpt: str | None
     """The spans that the runs were cut to, in words; None for whole runs."""
     prices: Prices
@@ -66,9 +66,9 @@ class ComparedRuns:
     checks: tuple[Check, ...]
     """How each label that ended well did against each requirement."""
     paced: bool
-    """The pace of the work was set from outside, so only latency tells the runs apart."""
+    """Whether the pace of the work was set from outside, so that only latency tells the runs apart."""
     idle_left_out: bool
-    """Duration ranks the runs, but without the time that some of them idled longer than the others."""
+    """Whether the durations that rank the runs leave out the time that some idled longer than the others."""
 
     @property
     def missed(self) -> list[str]:
@@ -122,6 +122,9 @@ class ComparedRuns:
 
         The default is what the runs are ranked by. Where several labels share a cell, it has the fastest;
         `column="label"` says which.
+
+        Example:
+            gw.compare("sweep/", by="batch").grid("peak_memory")
         """
         if self.by is None:
             raise Error('A grid needs a tag for its rows: compare the runs with by=, as in by="batch".')
@@ -157,6 +160,12 @@ class ComparedRuns:
         """Every MIG profile's time and cost, predicted from the whole GPU and the slices that were measured.
 
         The columns are those of `Recording.forecast`, and `measured`. `attrs["recommendation"]` has the advice.
+
+        Raises:
+            Error: The runs are not of one program on two sizes or more of one GPU model.
+
+        Example:
+            print(gw.compare("full.parquet", "slice.parquet").forecast().attrs["recommendation"])
         """
         if self.fastest is None:
             raise Error(

@@ -76,7 +76,11 @@ class Finding:
 
     @property
     def message(self) -> str:
-        """The headline, the evidence and the advice, as one paragraph."""
+        """The headline, the evidence and the advice, as one paragraph.
+
+        Example:
+            >>> print(run.findings()[0].message)
+        """
         return f"{self.headline}. {self.evidence} {self.advice}"
 
     @property

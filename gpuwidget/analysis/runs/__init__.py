@@ -36,6 +36,7 @@ def runs(source: PathLike | Iterable[PathLike] = ".", by: str | None = None) -> 
 
     `by` ("user", "account", a tag or any other column) adds the rows up instead, the largest saving first.
 
+    Example:
         gw.runs("sweep").sort_values("saving", ascending=False)
         gw.runs("/shared/gpu-jobs", by="user")
     """

@@ -68,7 +68,7 @@ _masked: dict[str, tuple[list[str], list[str], Iterator[str]]] = {}
 """For each of the user's files: its lines, as many of them as have been masked, and the source of the rest."""
 
 
-class Place(NamedTuple):
+class StackSample(NamedTuple):
     """Where a sample found the thread. docs/format.md describes the fields."""
 
     where: str | None
@@ -126,7 +126,7 @@ def waits_for_thread(frame: FrameType) -> bool:
     return _module(frame) == "threading"
 
 
-def read_stack(leaf: FrameType, *, in_worker: bool = False) -> Place | None:
+def read_stack(leaf: FrameType, *, in_worker: bool = False) -> StackSample | None:
     """The place of the stack whose innermost frame is `leaf`; None if a loader's worker has nothing to do."""
     # The frames move on whenever we lose the GIL, so their positions are taken before anything slow is done.
     offset, positions = leaf.f_lasti, list(traceback.walk_stack(leaf))
@@ -212,12 +212,12 @@ def _activity(leaf: FrameType, native: tuple[str, ...], below: set[str]) -> str:
     return "python" if len(native) > 1 and tensor and not hasattr(tensor, name) else "gpu_call"
 
 
-def _place(user: _Frame | None, inside: str | None, activity: str | None) -> Place:
+def _place(user: _Frame | None, inside: str | None, activity: str | None) -> StackSample:
     if user is None:
-        return Place(None, inside, activity or "python")
+        return StackSample(None, inside, activity or "python")
     filename, line = user.frame.f_code.co_filename, user.line or user.frame.f_code.co_firstlineno
     where = cell_line(filename, line) or f"{filename.rpartition(os.sep)[2]}:{line}"
-    return Place(where, inside, activity or "python", _source_line(filename, line))
+    return StackSample(where, inside, activity or "python", _source_line(filename, line))
 
 
 def _source_line(filename: str, line: int) -> str | None:

@@ -9,7 +9,7 @@ from types import FrameType
 
 from gpuwidget.instrument import recipients
 from gpuwidget.instrument.identity import identity
-from gpuwidget.instrument.stacks.frames import Place, read_stack, waits_for_thread
+from gpuwidget.instrument.stacks.frames import StackSample, read_stack, waits_for_thread
 from gpuwidget.instrument.work.training_loop import training_loop
 
 SHORTEST_PAUSE = 0.04
@@ -32,7 +32,7 @@ class StackLog:
         """The thread that runs the program or the cell. None while a kernel is idle."""
         self.worker: int | None = None
         """The thread that last reported work, which is sampled while the main one is idle or waits for it."""
-        self._seconds: dict[tuple[Place, str], float] = {}
+        self._seconds: dict[tuple[StackSample, str], float] = {}
         """By place and phase."""
         self.begin_stretch(time.monotonic())
 

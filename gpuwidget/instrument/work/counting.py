@@ -21,6 +21,7 @@ def count(amount: float = 1, unit: str = "steps") -> None:
     the steps and samples that are counted by themselves. Outside any recording, and inside code that
     `torch.compile` compiles, it does nothing. Raises `Error` unless `amount` is a finite number, zero or more.
 
+    Example:
         def answer(prompt):
             tokens = model.generate(prompt)
             gw.count(len(tokens), "tokens")
@@ -44,16 +45,16 @@ def checked_amount(given: Any, what: str) -> float:
     except (TypeError, ValueError, OverflowError, RuntimeError):
         amount = math.nan
     if not 0 <= amount < LARGEST_AMOUNT:
-        raise Error(f"{what} must be a finite number, zero or more; got {show(given)}.")
+        raise Error(f"{what} must be a finite number, zero or more; got {short_repr(given)}.")
     return amount
 
 
 def check_unit(unit: str) -> None:
     """Raises `Error` unless it is a word."""
     if not isinstance(unit, str) or not unit:
-        raise Error(f'unit must be a word, such as "samples" or "tokens"; got {show(unit)}.')
+        raise Error(f'unit must be a word, such as "samples" or "tokens"; got {short_repr(unit)}.')
 
 
-def show(value: Any) -> str:
+def short_repr(value: Any) -> str:
     """A value on one short line, for an error."""
     return " ".join(repr(value).split())[:60]

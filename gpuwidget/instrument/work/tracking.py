@@ -13,7 +13,7 @@ from wrapt import ObjectProxy
 from gpuwidget.errors import Error
 from gpuwidget.instrument.reporter import reporter
 from gpuwidget.instrument.stacks.log import stack_log
-from gpuwidget.instrument.work.counting import check_unit, checked_amount, show
+from gpuwidget.instrument.work.counting import check_unit, checked_amount, short_repr
 from gpuwidget.instrument.work.enclosing_loops import current_position
 from gpuwidget.instrument.work.log import TrackedLoop, work_log
 
@@ -31,6 +31,7 @@ def track(iterable: Items, unit: str = "steps", size: Size = 1) -> Items:
     Use it for a unit of your own, or for a loop that gpuwidget cannot see. It takes the place of the steps and
     samples that are counted by themselves. `size` is how many units an item is: a number, or a function of the item.
 
+    Example:
         for batch in gw.track(loader, unit="tokens", size=lambda batch: batch.numel()):
             train_step(batch)
 
@@ -40,7 +41,7 @@ def track(iterable: Items, unit: str = "steps", size: Size = 1) -> Items:
     """
     check_unit(unit)
     if not hasattr(iterable, "__iter__") and not hasattr(iterable, "__getitem__"):
-        raise Error(f"track needs something to loop over, such as a DataLoader; got {show(iterable)}.")
+        raise Error(f"track needs something to loop over, such as a DataLoader; got {short_repr(iterable)}.")
     size = size if callable(size) else checked_amount(size, "size")
     return cast(Items, _proxy(_Tracked, iterable, _Pass(iterable, unit, size)))
 

@@ -17,7 +17,7 @@ from gpuwidget.options import Options
 from gpuwidget.pacing import Every
 from gpuwidget.sampling.edges import Edge, before_the_edge
 from gpuwidget.sampling.sampler.reading_encoder import ReadingEncoder
-from gpuwidget.sampling.sampler.schedule import COUNTER_PERIOD, FIRST_LOOK, SHORTEST_SAMPLE, Schedule
+from gpuwidget.sampling.sampler.schedule import COUNTER_PERIOD, FIRST_LOOK, SHORTEST_SAMPLE, SampleSchedule
 from gpuwidget.sampling.sampler.supervisor_link import SupervisorLink
 from gpuwidget.sampling.sampler.watchdog import Watchdog
 from gpuwidget.sources.base import (
@@ -51,7 +51,7 @@ class Sampler:
         self._node = node
         self._supervisor = supervisor
         self._out = ReadingEncoder(node)
-        self._schedule = Schedule(self._options.interval)
+        self._schedule = SampleSchedule(self._options.interval)
         supervisor.on_edge = self._schedule.add_edge
         if channel := settings.get("channel"):
             supervisor.relay(channel)

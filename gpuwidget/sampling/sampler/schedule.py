@@ -28,7 +28,7 @@ class Turn(NamedTuple):
     last: bool = False
 
 
-class Schedule:
+class SampleSchedule:
     """Lets the sampling thread sleep until its next turn."""
 
     def __init__(self, interval: float) -> None:

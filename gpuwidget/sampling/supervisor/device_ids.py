@@ -6,7 +6,7 @@ so the supervisor, which outlives every sampler, knows it by that and keeps the 
 
 from typing import Any
 
-Event = tuple[str, dict[str, Any]]
+NameAndFields = tuple[str, dict[str, Any]]
 
 
 class DeviceIds:
@@ -25,7 +25,7 @@ class DeviceIds:
         """How many of the program's GPUs have been announced, counting partitions and tiles as Slurm does."""
         return sum(self._ordinals.values())
 
-    def translate(self, name: str, fields: dict[str, Any]) -> list[Event]:
+    def translate(self, name: str, fields: dict[str, Any]) -> list[NameAndFields]:
         """What the journal is told of a sampler's event."""
         if name == "hello":
             self._hidden_slices.clear()
@@ -43,7 +43,7 @@ class DeviceIds:
         hidden = self._hidden_slices.get(device, []) if name in ("problem", "gone") else []
         return [(name, fields | {"device": id_}) for id_ in (device, *hidden)]
 
-    def _announce(self, fields: dict[str, Any]) -> list[Event]:
+    def _announce(self, fields: dict[str, Any]) -> list[NameAndFields]:
         given, known = fields["device"], self._by_index.get(fields["index"])
         self.aliases.pop(given.encode(), None)
         hidden = []

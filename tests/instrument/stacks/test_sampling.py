@@ -12,7 +12,7 @@ import pytest
 import gpuwidget as gw
 from gpuwidget.instrument import joining
 from gpuwidget.instrument.stacks import log as stack_log
-from gpuwidget.instrument.stacks.frames import Place, read_stack
+from gpuwidget.instrument.stacks.frames import StackSample, read_stack
 from tests.helpers import wait_for
 from tests.instrument.sink import Sink
 
@@ -105,7 +105,9 @@ def test_samples_grow_rare_and_leave_the_users_random_numbers_alone():
 def test_a_suspension_is_not_charged_to_the_line_that_it_struck(monkeypatch):
     log = stack_log.StackLog()
     monkeypatch.setattr(log, "_working_frame", sys._getframe)
-    monkeypatch.setattr(stack_log, "read_stack", lambda frame, in_worker: Place("train.py:1", None, "python"))
+    monkeypatch.setattr(
+        stack_log, "read_stack", lambda frame, in_worker: StackSample("train.py:1", None, "python")
+    )
     log.sample(time.monotonic() + 1000)
     assert 1 < sum(log._seconds.values()) < 5
 
