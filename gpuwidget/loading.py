@@ -95,7 +95,7 @@ def load(
 
 
 def _load_files(paths: list[Path], hints: Callable[[], Hints]) -> Recording:
-    """`hints` is called only for a log, because a recording of our own ignores even a wrong hint."""
+    """Load a recording or logs. `hints` is called only for a log, because a recording ignores even a wrong hint."""
     try:
         with naming_shortage(f"Cannot read {paths[0]}"), ExitStack() as copies:
             regular = [copies.enter_context(_as_regular_file(one)) for one in paths]
@@ -107,7 +107,7 @@ def _load_files(paths: list[Path], hints: Callable[[], Hints]) -> Recording:
 
 @contextmanager
 def _as_regular_file(path: Path) -> Iterator[Path]:
-    """The readers go through a file more than once, so a pipe is copied first."""
+    """The path itself, or a copy of what a pipe gives, because the readers go through a file more than once."""
     if path.is_char_device() or path.is_block_device():
         raise Error(f"{path} is a device; give a recording or a log, as a file or through a pipe.")
     if not path.is_fifo():

@@ -42,7 +42,7 @@ class Every:
 
 
 class StopFlag:
-    """Not a `threading.Event`, whose timeout follows the wall clock in conda's builds of Python."""
+    """A flag to wait for. `threading.Event` will not do: in conda's Python its timeout follows the wall clock."""
 
     def __init__(self) -> None:
         self._read, self._write = os.pipe()

@@ -1,1 +1,1 @@
-"""Plain functions over a `Recording`. No widgets."""
+"""From a `Recording` to figures, findings, forecasts and comparisons, as plain data. Nothing here draws."""

@@ -15,7 +15,7 @@ from gpuwidget.recording.model import Recording
 
 
 def started(recording: Recording) -> pd.Timestamp | None:
-    """In UTC; None for a log without dates."""
+    """When the run began, in UTC. It is None for a log without dates."""
     first = recording.samples[["time", "elapsed"]].head(1).dropna()
     if first.empty:
         return None
@@ -24,7 +24,7 @@ def started(recording: Recording) -> pd.Timestamp | None:
 
 
 def program(recording: Recording) -> str | None:
-    """The command, or the notebook."""
+    """The masked command that ran, or else the notebook's name."""
     command = shown_command(recording.info)
     # Quotes around the mask would only be in the way, since nobody can run the masked command.
     shown = (word if MASK in word and " " not in word else shlex.quote(word) for word in command or ())
@@ -32,7 +32,7 @@ def program(recording: Recording) -> str | None:
 
 
 def nodes(recording: Recording) -> str | None:
-    """Where its devices were. Another tool's log seldom says."""
+    """The nodes that the run's devices were on, in words. It is None for another tool's log, which seldom says."""
     if not recording.info.get("host"):
         return None
     return listed(recording.working_devices["node"].dropna(), 3) or str(recording.info["host"])

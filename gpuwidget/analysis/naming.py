@@ -1,4 +1,4 @@
-"""How sentences write lists, devices and shares of a GPU."""
+"""How sentences and tables write lists, devices, ratios and shares of a GPU."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -50,6 +50,11 @@ def share_in_words(share: float) -> str:
     words = {"1": "a whole GPU", "1/2": "half a GPU", "1/4": "a quarter of a GPU"}
     number = fraction(share)
     return words.get(number) or (f"{number} of a GPU" if share < 1 else f"{number} GPUs")
+
+
+def ratio(value: float) -> str:
+    """A time or a cost relative to another, such as "1.30×". An unknown one is a dash."""
+    return DASH if math.isnan(value) else f"{value:.{3 if value < 0.1 else 2 if value < 100 else 0}f}×"
 
 
 def latency(seconds: float) -> str:

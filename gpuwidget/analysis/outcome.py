@@ -47,7 +47,7 @@ class Outcome(NamedTuple):
 
 
 def outcome(recording: Recording) -> Outcome:
-    """A cell or span that was cut out of a longer recording fails if it ended in an error."""
+    """How a recording's run ended. A cell or span that was cut out of it has failed if it ended in an error."""
     info = recording.info
     if "excerpt" in info and not info.get("failure"):
         # Among many spans of one name, an error in the last is the one that stopped the work.

@@ -20,7 +20,7 @@ _NEAR_HOST_LIMIT = 0.85
 """Host memory is read every few seconds, so the last reading is short of the limit that killed."""
 _FAR_FROM_HOST_LIMIT = 0.5
 _SMALLEST_HOST_LIMIT = 512 * MIB
-"""No scheduler gives a GPU job less."""
+"""No scheduler gives a GPU job less memory than this, so a program that used less met no limit."""
 _STILL_HELD = 0.9
 """A sample with less than this fraction of the last peak of memory may be from after the death."""
 _LESS_HOST_MEMORY = "Ask for more memory (--mem), or hold less data and use fewer data loader workers."

@@ -86,7 +86,7 @@ class Cells:
             self._body_error = error or self._body_error
 
     def _start(self, info: Any, thread: int) -> None:
-        """What a front end runs behind the scenes has no number, and is no cell."""
+        """Begin a cell's span. What a front end runs behind the scenes has no number, and is left out."""
         if self.running or info.silent or not info.store_history:
             return
         count = self._shell.displayhook.prompt_count

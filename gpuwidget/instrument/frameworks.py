@@ -24,7 +24,7 @@ class AllocatorReading(NamedTuple):
 
 
 def _torch_backends() -> list[Any]:
-    """torch.cuda serves ROCm too."""
+    """torch's GPU modules that the program has initialised. `torch.cuda` serves ROCm too."""
     torch = sys.modules.get("torch")
     backends = (getattr(torch, name, None) for name in ("cuda", "xpu"))
     return [backend for backend in backends if backend and backend.is_initialized()]
@@ -60,7 +60,7 @@ def _jax_memory() -> Iterator[AllocatorReading]:
 
 
 def read_memory() -> list[AllocatorReading]:
-    """For each device on which a framework has allocated anything."""
+    """A reading for each device on which a framework has allocated anything."""
     found: list[AllocatorReading] = []
     for read in (_torch_memory, _jax_memory):
         with suppress(Exception):  # half imported, or with an allocator that keeps no statistics
@@ -85,7 +85,7 @@ def _torch_uses(backend: Any, device: int) -> bool:
 
 
 def _wait_for_jax() -> None:
-    """JAX has no call that waits for a device, but all queued work ends in an array or an effect."""
+    """Wait for every array and effect, in which all queued work ends. JAX has no call that waits for a device."""
     if jax := _running_jax():
         for array in jax.live_arrays():
             with suppress(RuntimeError):  # donated or deleted since it was listed
@@ -115,7 +115,7 @@ _WAITS: dict[str, Callable[[], None]] = {
 
 
 def wait_for_gpu() -> None:
-    """An error of the GPU's own comes up again at the user's next call, so none is raised here."""
+    """Wait for each framework's queued work. It never raises, since a GPU's error recurs at the user's next call."""
     for framework, wait in _WAITS.items():
         try:
             wait()

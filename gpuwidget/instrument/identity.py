@@ -22,7 +22,7 @@ class Identity:
         self.reset()
 
     def reset(self) -> None:
-        """A forked child must call this. It keeps its parent's rank, which is right for a loader's worker."""
+        """Learn the node and pid anew, as a forked child must. The parent's rank stays, as a loader's worker needs."""
         self.process: dict[str, Any] = {"node": local_node(), "pid": os.getpid()}
         self.feeds: int | None = None
         """In a DataLoader's worker, the pid of the process that it loads for."""

@@ -42,7 +42,7 @@ class Recipient(NamedTuple):
 
 
 current: dict[str, Recipient] = {}
-"""Those that listen now, by the names of their channels."""
+"""The recipients that listen now, by the names of their channels."""
 
 
 def send(event: str, at: float, /, **fields: Any) -> None:

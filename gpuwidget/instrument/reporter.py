@@ -35,7 +35,7 @@ _log = logging.getLogger(__name__)
 
 
 class Reporter:
-    """One for the process. Its thread runs only while something listens."""
+    """Gathers and sends this process's reports. There is one, and its thread runs only while something listens."""
 
     def __init__(self) -> None:
         self.on_change: Callable[[], None] = lambda: None
@@ -97,7 +97,7 @@ class Reporter:
         self.on_change()
 
     def serve_loader(self) -> None:
-        """This process is a DataLoader's worker from now on."""
+        """Note that this process is a DataLoader's worker from now on."""
         with self._lock:
             identity.feeds = parent_process().pid
             training_loop.reset(EVALUATE if self._forked_in == EVALUATE else "")
@@ -105,7 +105,7 @@ class Reporter:
         self.listening()
 
     def keep_peaks(self) -> None:
-        """The program is about to reset its framework's peaks, so note them. The highest until a flush is sent."""
+        """Note the framework's peaks, which the program is about to reset. The next flush sends the highest."""
         now = time.monotonic()
         for reading in read_memory():
             _, highest = self._before_reset.get(reading.ordinal, (now, reading))
@@ -113,7 +113,7 @@ class Reporter:
                 self._before_reset[reading.ordinal] = now, reading
 
     def begin_stretch(self, now: float) -> None:
-        """A cell or a recording begins."""
+        """Note that a cell or a recording begins."""
         work_log.begin_stretch(now)
         self.look_often(now)
 
@@ -134,7 +134,7 @@ class Reporter:
                 self._lock.release()
 
     def flush_if_last_chance(self) -> None:
-        """A pool kills its workers as soon as their results are in, so they cannot wait for a tick."""
+        """In a pool's worker, send now. A pool kills its workers once their results are in, before the next tick."""
         if self._parting and self._parting.spend(time.monotonic()):
             self.flush(memory=False)
 
@@ -176,7 +176,7 @@ class Reporter:
         self._follow_multiprocessing()
 
     def _follow_multiprocessing(self) -> None:
-        """The children of `multiprocessing` end without running `atexit`."""
+        """Have `finish` called in a child of `multiprocessing`, which ends without running `atexit`."""
         if (util := sys.modules.get("multiprocessing.util")) is None:
             return
         if is_being_spawned():
@@ -192,7 +192,7 @@ class Reporter:
                 self._alarm.send(b"x")
 
     def _run(self, bell: socket.socket) -> None:
-        """Not on a `threading.Event`, whose timeout follows the wall clock in conda's builds of Python."""
+        """Loop in our thread. It waits on a socket: an Event's timeout follows the wall clock in conda's Python."""
         poll = select.poll()
         poll.register(bell, select.POLLIN)
 

@@ -56,13 +56,13 @@ class SpanLog:
         return not self._was_quick.get(name) and self._at_once.spend(now)
 
     def begin(self, span: OpenSpan, *, at_once: bool) -> None:
-        """Unless `at_once`, it is sent only if it is still open at the next flush."""
+        """Note a span's beginning. Unless `at_once`, it is sent only if the span is still open at the next flush."""
         self._unsent[span] = True
         if at_once:
             self._send_beginnings()
 
     def finish(self, span: OpenSpan, end: float, error: str | None) -> None:
-        """`error` is the type of the exception that ended it."""
+        """Note a span's end. `error` is the type of the exception that ended it."""
         if len(self._was_quick) > NAMES_REMEMBERED:
             self._was_quick.clear()
         self._was_quick[span.name] = end - span.start < QUICK_SECONDS
@@ -92,7 +92,7 @@ class SpanLog:
                 )
 
     def add_recipient(self, recipient: recipients.Recipient, now: float) -> None:
-        """For a new recipient the open spans begin now, and the running cell at zero, which marks it as cut off."""
+        """Tell a new recipient of the open spans. They begin now, and the cell at zero, which marks it as cut off."""
         with self._lock:
             self._send_beginnings()
             known = recipient.sender.name in recipients.current

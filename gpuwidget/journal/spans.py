@@ -33,7 +33,7 @@ class OpenSpans(dict[object, Span]):
     """The spans that have begun and not finished, by id."""
 
     def apply(self, event: Event) -> list[Span]:
-        """Returns the spans that this event finishes."""
+        """Take in an event, and return the spans that it finishes."""
         given = event.fields
         if event.name == "begin":
             self[given["id"]] = Span(

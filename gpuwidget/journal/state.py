@@ -61,6 +61,11 @@ class JournalState:
         """The seconds from one sample to the next."""
         return float(self.info.get("interval") or 1)
 
+    @property
+    def cut_short(self) -> bool:
+        """Whether the journal has no proper end: it has none yet, or its program was killed."""
+        return self.end is None or bool(self.end.fields.get("interrupted"))
+
     def _exception_before(self, event: Event) -> Event | None:
         earlier = self._exception
         return earlier if earlier and event.time - earlier.time < EXCEPTION_SECONDS else None

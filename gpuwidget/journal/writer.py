@@ -24,7 +24,7 @@ class JournalWriter:
         return os.lseek(self._descriptor, 0, os.SEEK_CUR)
 
     def append(self, data: bytes) -> None:
-        """After a failure nothing more is written, since a cut line would run into the next one."""
+        """Write the lines. After a failure nothing more is written, since a cut line would run into the next one."""
         try:
             while data and not self.failure:
                 data = data[os.write(self._descriptor, data) :]
@@ -32,7 +32,7 @@ class JournalWriter:
             self.failure = error.strerror
 
     def _sync_forever(self) -> None:
-        """Syncing, which can block, lets other nodes follow the file and bounds what a dying node loses."""
+        """Sync now and then, so that other nodes can follow the file and a dying node loses little. It can block."""
         while True:
             time.sleep(SYNC_SECONDS)
             with suppress(OSError):

@@ -28,9 +28,9 @@ class Entry:
         """The spans that samples yet to be counted may overlap."""
         self.totals = Totals(0)
         self.seconds = 0.0
-        """Both without what is unsettled."""
+        """`totals` and `seconds` leave out the samples and spans that are not settled yet."""
         self.joules_each: tuple[object, float] = None, math.nan
-        """What it was last computed for, and the energy of one unit of the entry's work."""
+        """The situation for which the energy of one unit of work was last computed, and that energy."""
         self.working: list[int] = []
         """The run's working devices when its latest span ended. A device that is first used later is not among them."""
         self.breakdown: list[dict[str, Any]] | None = None
@@ -42,6 +42,7 @@ class Entry:
 
     @property
     def running(self) -> bool:
+        """Whether any of its spans is still open."""
         return any(span.end is None for span in self.unsettled)
 
     def end_by(self, now: float) -> float:
@@ -49,6 +50,7 @@ class Entry:
         return now if self.latest.end is None else self.latest.end
 
     def add(self, spans: Sequence[Span]) -> None:
+        """Take in further spans of the entry's name, in order of their start."""
         self.latest = spans[-1]
         self.start = min(self.start, spans[0].start)
         self.span_count += len(spans)
@@ -84,11 +86,12 @@ def _clock(spans: Iterable[Span], now: float, counted_until: float = -math.inf) 
 
 
 def key_of(span: Span) -> str:
+    """The key of a span's entry. Each cell has an entry of its own, and the spans of one name share one."""
     return f"cell {span.name} {span.start}" if span.kind == "cell" else f"span {span.name}"
 
 
 class Entries(dict[str, Entry]):
-    """By key, the one with the latest span last."""
+    """The entries by key. The one with the latest span comes last."""
 
     def __init__(self) -> None:
         self.recent = NO_ROWS
@@ -97,7 +100,7 @@ class Entries(dict[str, Entry]):
         self._dropped: set[str] = set()
 
     def add(self, spans: Sequence[Span]) -> Entry:
-        """Spans of one name, which may still be open."""
+        """Add spans of one name, which may still be open, and return their entry."""
         key = key_of(spans[0])
         entry = self[key] = self.pop(key) if key in self else Entry(spans[0])
         entry.add(spans)
@@ -110,7 +113,7 @@ class Entries(dict[str, Entry]):
         return entry
 
     def add_rows(self, rows: Rows, now: float, delay: float, longest_dt: float) -> None:
-        """A span is reported up to `delay` seconds late."""
+        """Take in samples. They are settled at the age of `delay` seconds, which is how late a span may come."""
         self.recent = np.concatenate([self.recent, rows])
         if self.recent[:, TIME].min(initial=now) > now - 2 * delay:
             return
@@ -136,4 +139,5 @@ class Entries(dict[str, Entry]):
         return changed, dropped
 
     def cells(self) -> list[Entry]:
+        """The entries that are cells, the latest last."""
         return [entry for entry in self.values() if entry.latest.kind == "cell"]

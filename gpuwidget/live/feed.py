@@ -41,7 +41,7 @@ def _diagnosed(diagnose: Callable[[], dict[str, Any]]) -> tuple[dict[str, Any] |
 
 
 class Feed:
-    """A finished recording."""
+    """Shows a finished recording. Its subclasses show runs that still grow."""
 
     mode = "saved"
     cell_running = False
@@ -69,10 +69,11 @@ class Feed:
         return False
 
     def status(self) -> dict[str, Any]:
+        """The fields of the stream's `Status` that depend on the run: its state, notices, ending and diagnosis."""
         return self._status
 
     def recording(self, name: str) -> Recording:
-        """All of it, to be saved under that name. It may be called in any thread."""
+        """The whole run, to be saved under that name. Any thread may call this."""
         return self._recording
 
 
@@ -95,7 +96,7 @@ class GrowingLogFeed(Feed):
 
 
 class JournalFeed(Feed):
-    """A panel's own journal, or one that is followed."""
+    """Shows a panel's own journal, or follows that of a recording."""
 
     def __init__(self, mode: str, path: Path, label: str | None, clock: Clock) -> None:
         self.mode, self._label, self._clock = mode, label, clock
@@ -114,7 +115,7 @@ class JournalFeed(Feed):
 
     @cached_property
     def _judge(self) -> LiveDiagnosis:
-        """Making it reads the site file, and is tried again while that is wrong."""
+        """The live diagnosis. Making it reads the site file, so it is tried again for as long as that file is wrong."""
         return LiveDiagnosis(self._journal, of_this_kernel=self.mode == "local")
 
     @property
@@ -141,10 +142,9 @@ class JournalFeed(Feed):
         return state.end is None and writer_is_gone(state, self._clock() - self._grown_at)
 
     def status(self) -> dict[str, Any]:
-        run, end = self._journal, self._journal.state.end
+        run = self._journal
         if self._over:
-            cut_short = end is None or bool(end.fields.get("interrupted"))
-            state: str = outcome_from(run.info, cut_short=cut_short, running=False).state
+            state: str = outcome_from(run.info, cut_short=run.state.cut_short, running=False).state
         elif run.newest_sample:
             state = "live"
         else:
@@ -197,7 +197,7 @@ class FeedOpener:
         self._next_read = -math.inf
 
     def feed(self) -> Feed:
-        """Raises Error if there is nothing that can be read."""
+        """The feed to show now. Raises Error if there is nothing that can be read."""
         target = self._target
         try:
             if isinstance(target, Recording):

@@ -44,6 +44,7 @@ def merge(rows: Rows, width: float, count: int = len(COLUMN)) -> Rows:
 
 
 def encode_buckets(buckets: Rows) -> bytes:
+    """Buckets as the page takes them, without the seconds for which each value was known."""
     count = (buckets.shape[1] - VALUES) // 4
     return encode(buckets[:, : VALUES + 3 * count])
 
@@ -54,6 +55,8 @@ def bucket_budget(devices: int) -> int:
 
 
 class History:
+    """The rows of a chart with `count` values each. When they become too many, the older ones are merged."""
+
     def __init__(self, count: int = len(COLUMN)) -> None:
         self._count = count
         self._none = NO_ROWS[:, : VALUES + count]
@@ -75,6 +78,7 @@ class History:
         return self._chunks[0]
 
     def add(self, rows: Rows) -> None:
+        """Take in new rows, and merge the old ones if there are too many now."""
         if not len(rows):
             return
         self._chunks.append(rows)

@@ -83,6 +83,7 @@ def _speed(run: PanelRun, working: list[int], clock: SpanClock | None) -> Callab
 
 
 def detail(run: PanelRun, request: Mapping[str, Any]) -> Answer:
+    """Finer rows for a zoomed range, merged into as many buckets as a chart can show."""
     start, end = _range(run, request)
     blocks, devices = run.rows_between(start, end), list(request["devices"])
     width = max(0.001, (end - start) / bucket_budget(len(devices)))

@@ -39,6 +39,7 @@ class PanelRun:
 
     @property
     def interval(self) -> float:
+        """The seconds from one sample to the next."""
         return self.state.interval
 
     @property

@@ -11,7 +11,7 @@ from gpuwidget.live import messages, questions
 from gpuwidget.live.feed import Feed, FeedOpener
 from gpuwidget.live.messages import Message
 from gpuwidget.live.run import PanelRun
-from gpuwidget.live.saving import button_target
+from gpuwidget.recording import files
 
 Send = Callable[[dict[str, Any], list[bytes]], None]
 
@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 
 class Stream:
-    """Its methods may be called from any thread. Only `run` needs one of its own, and only for a run that grows."""
+    """Keeps a panel's pages up to date. Any thread may call its methods."""
 
     def __init__(
         self,
@@ -53,9 +53,11 @@ class Stream:
         self._woken.set()
 
     def unsubscribe(self, send: Send) -> None:
+        """Send nothing more to this page."""
         self._pages.pop(send, None)
 
     def run(self) -> None:
+        """Send updates until `close` is called. It needs a thread of its own, and only a run that grows needs it."""
         while True:
             # What many nodes send meanwhile goes into one message.
             devices = len(self._feed.run.numbers) if self._feed else 0
@@ -66,6 +68,7 @@ class Stream:
             self.turn()
 
     def close(self) -> None:
+        """End `run`, and drop all the pages."""
         self._closed = True
         self._woken.set()
         self._pages.clear()
@@ -168,7 +171,7 @@ class Stream:
         self._pages, self._status = dict.fromkeys(self._pages, self._feed is None), status
 
     def answer(self, request: Mapping[str, Any], send: Send) -> None:
-        """Returns when the reply is sent. Meanwhile the updates go on."""
+        """Answer a page's request, and return when the reply is sent. The updates go on meanwhile."""
         self._used_at = self._clock()
         if request.get("type") == "touch":
             self.turn()
@@ -192,10 +195,24 @@ class Stream:
 
     def _save(self, feed: Feed, typed: Path) -> Message:
         with self._saving:
-            path = button_target(typed)
+            path = _save_target(typed)
             aside = " The older recording of that name was moved aside." if path.exists() else ""
             feed.recording(path.stem).save(path)
         return {"text": f"Saved {path}.{aside}"}, []
+
+
+def _save_target(typed: Path) -> Path:
+    """The file that the Save button writes. This is stricter than `Recording.save`, since a slip is easier there.
+
+    It adds `.parquet` where that is missing, and refuses the name of a run that is not sealed yet.
+    """
+    if not typed.name.removesuffix(".parquet").strip():
+        raise Error("A recording needs a name, such as run.parquet.")
+    named = files.parquet_target(typed)
+    path = named if named.suffix == ".parquet" else files.parquet_target(f"{named}.parquet")
+    if files.journal_path(path).exists():
+        raise Error(f"A run is being recorded to {path.name}, or was cut short there. Choose another name.")
+    return path
 
 
 def sentence(error: Exception) -> str:

@@ -14,8 +14,8 @@ from gpuwidget.errors import Error
 from gpuwidget.logs import identity
 from gpuwidget.logs.columns import DEVICE_NUMBER, THROTTLE_FLAGS
 from gpuwidget.logs.numbers import bit_masks
-from gpuwidget.logs.table import Table
-from gpuwidget.logs.text import Floats, Integers, Mask, Text, matches
+from gpuwidget.logs.table import LogTable
+from gpuwidget.logs.text import Floats, Integers, LogText, Mask, matches
 from gpuwidget.logs.timestamps import Stamps, is_dated, parse_stamps
 from gpuwidget.metrics import IMPOSSIBLE, METRICS, plausible_range
 
@@ -59,9 +59,9 @@ class Log:
 
 
 class Layout(NamedTuple):
-    """What `tabular_log` needs in place of a `Table`, from a format whose rows are found by patterns."""
+    """What `tabular_log` needs in place of a `LogTable`, from a format whose rows are found by patterns."""
 
-    text: Text
+    text: LogText
     header_lines: Integers
     notes: Sequence[str] = ()
     unread: Sequence[str] = ()
@@ -82,7 +82,7 @@ def with_total_memory(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def tabular_log(
-    table: Table | Layout,
+    table: LogTable | Layout,
     rows: pd.DataFrame,
     tool: str,
     vendor: str,
@@ -92,7 +92,7 @@ def tabular_log(
 ) -> Log:
     """Find the time and the device of a table's rows. `doubled` rows repeat what others say, and are left out."""
     text, notes, unread = table.text, list(table.notes), list(table.unread)
-    if isinstance(table, Table) and "possible_index" in rows and not _settle_index(rows):
+    if isinstance(table, LogTable) and "possible_index" in rows and not _settle_index(rows):
         unread.append(table.headings["possible_index"].written)
     _read_states(rows)
     unused = np.ones(len(text.lines), dtype=bool)
@@ -169,7 +169,7 @@ def _read_states(rows: pd.DataFrame) -> None:
         rows["mig_mode"] = says("mig_mode", "enabled")
 
 
-def _date_lines(text: Text, candidates: Integers) -> tuple[Integers, Stamps]:
+def _date_lines(text: LogText, candidates: Integers) -> tuple[Integers, Stamps]:
     """The lines that hold only a date or a time, as `date` in a shell loop prints them."""
     lines = pc.utf8_trim(text.lines.take(candidates), ' \t,;"=-#*[]')
     short = np.flatnonzero(
@@ -202,7 +202,7 @@ def _with_times_of_lines(
     return rows.assign(time=seconds[which])
 
 
-def _with_own_times(rows: pd.DataFrame, text: Text, notes: list[str]) -> pd.DataFrame:
+def _with_own_times(rows: pd.DataFrame, text: LogText, notes: list[str]) -> pd.DataFrame:
     """Turn the rows' timestamps into `time`. A row with a broken one is dropped, unless most are broken."""
     if "elapsed" in rows and rows["elapsed"].isna().any():
         del rows["elapsed"]
@@ -216,7 +216,7 @@ def _with_own_times(rows: pd.DataFrame, text: Text, notes: list[str]) -> pd.Data
     return rows if known.all() else rows[known].reset_index(drop=True)
 
 
-def _parse_times(rows: pd.DataFrame, text: Text, notes: list[str]) -> None:
+def _parse_times(rows: pd.DataFrame, text: LogText, notes: list[str]) -> None:
     """Replace the text of `date` and `time` by seconds. Without those columns, a time before each line serves."""
     parts = [pa.array(rows.pop(name)) for name in ("date", "time") if name in rows]
     if not parts and text.stamps is not None:

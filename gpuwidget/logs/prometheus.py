@@ -30,7 +30,7 @@ from gpuwidget.logs.hints import Hints, Moment
 from gpuwidget.logs.log import Log, unread_note
 from gpuwidget.logs.series import (
     NAME,
-    Series,
+    ExporterSeries,
     column_of,
     no_such_label,
     series_log,
@@ -162,7 +162,7 @@ class _Server:
         asked = {"match[]": _selector([_ANY_METRIC, *matchers]), "start": start, "end": end}
         return self.ask("series", asked, lambda data: [one for one in data or () if one[NAME]])
 
-    def samples(self, selector: str, seconds: int, until: float) -> list[Series]:
+    def samples(self, selector: str, seconds: int, until: float) -> list[ExporterSeries]:
         """The stored samples of the last `seconds` before `until`."""
         asked = {"query": f"{selector}[{seconds}s]", "time": until}
         return self.ask("query", asked, lambda data: list(map(series_of_result, data["result"])))
@@ -219,7 +219,9 @@ def _find_series(
     )
 
 
-def _fetch_samples(server: _Server, selector: str, start: float, end: float, page: int) -> list[Series]:
+def _fetch_samples(
+    server: _Server, selector: str, start: float, end: float, page: int
+) -> list[ExporterSeries]:
     """Each series once for each page of `page` seconds in which it has samples."""
     found, count = [], 0
     # Prometheus counts in milliseconds. Whether a range includes its start depends on the release, so each page
@@ -228,7 +230,7 @@ def _fetch_samples(server: _Server, selector: str, start: float, end: float, pag
     for after, until in pairwise(edges.tolist()):
         for series in server.samples(selector, math.ceil(until - after) + 1, until):
             if (kept := series.times > after).any():
-                found.append(Series(series.labels, series.times[kept], series.cells.filter(kept)))
+                found.append(ExporterSeries(series.labels, series.times[kept], series.cells.filter(kept)))
                 count += int(kept.sum())
         if count > MAX_POINTS:
             raise Error(f"The series have over {MAX_POINTS:,} points; give more labels= or a later start=.")

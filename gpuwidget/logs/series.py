@@ -36,7 +36,7 @@ _OTHER_SPELLINGS = {
 _IDENTITY = ("uuid", "pci_bus", "index", "node", "name", "instance", "profile")
 
 
-class Series(NamedTuple):
+class ExporterSeries(NamedTuple):
     """One metric of one device over time."""
 
     labels: dict[str, str]
@@ -46,12 +46,12 @@ class Series(NamedTuple):
     """The values as text. Grafana may have added a unit to each."""
 
 
-def series_of_result(result: dict[str, Any]) -> Series:
+def series_of_result(result: dict[str, Any]) -> ExporterSeries:
     """One entry of the `result` in an answer from Prometheus. Raises ValueError or TypeError for another shape."""
     points = result["values"] if "values" in result else [result["value"]]
     labels = {name: str(value) for name, value in result["metric"].items() if value is not None}
     times = np.array([float(time) for time, _ in points])
-    return Series(labels, times, pa.array([str(value) for _, value in points], pa.string()))
+    return ExporterSeries(labels, times, pa.array([str(value) for _, value in points], pa.string()))
 
 
 def spellings(label: str) -> list[str]:
@@ -68,7 +68,7 @@ def column_of(name: str) -> Column | None:
     return column if column and (column.unit or column.target == "throttle") else None
 
 
-def series_log(found: list[Series], source: str, node: str, hints: Hints) -> Log:
+def series_log(found: list[ExporterSeries], source: str, node: str, hints: Hints) -> Log:
     """Join the series that have the wanted labels. `source` names where they came from, for errors."""
     found = _named(_with_labels(found, source, hints), source, hints)
     known = [one for one in found if column_of(one.labels.get(NAME, "")) and np.isfinite(one.times).all()]
@@ -109,7 +109,7 @@ def series_log(found: list[Series], source: str, node: str, hints: Hints) -> Log
     )
 
 
-def _with_labels(found: list[Series], source: str, hints: Hints) -> list[Series]:
+def _with_labels(found: list[ExporterSeries], source: str, hints: Hints) -> list[ExporterSeries]:
     """Keep the series that `labels=` asks for. A value that starts with ~ is a regular expression."""
     for label, wanted in hints.label_values.items():
         try:
@@ -138,7 +138,7 @@ def no_such_label(source: str, label: str, wanted: str, others: list[dict[str, s
     )
 
 
-def _named(found: list[Series], source: str, hints: Hints) -> list[Series]:
+def _named(found: list[ExporterSeries], source: str, hints: Hints) -> list[ExporterSeries]:
     """Take the metric from `columns=` for the series that do not name theirs, as after avg() or with a legend."""
     if isinstance(hints.columns, str) and column_of(hints.columns):
         name = {NAME: hints.columns}
@@ -156,7 +156,7 @@ def _named(found: list[Series], source: str, hints: Hints) -> list[Series]:
     return found
 
 
-def _identities(found: list[Series]) -> pd.DataFrame:
+def _identities(found: list[ExporterSeries]) -> pd.DataFrame:
     """A row for each series, with what its labels say about its device, in the columns that `identify` reads."""
     rows, hosts = [], dict[str, str]()
     for one in found:
@@ -181,7 +181,7 @@ def _identities(found: list[Series]) -> pd.DataFrame:
     return pd.DataFrame(rows, dtype=object).astype("category")
 
 
-def _points(series: Series) -> pd.DataFrame:
+def _points(series: ExporterSeries) -> pd.DataFrame:
     """A series' values in the unit of its metric. `bare` marks those whose unit neither name nor cell gave."""
     heading = Heading.parse(series.labels[NAME])
     column = column_of(heading.written) or Column("", "")

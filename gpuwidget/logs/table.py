@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from gpuwidget.errors import Error
 from gpuwidget.logs.columns import LINE_TARGETS, Column, Heading
 from gpuwidget.logs.numbers import MISSING, UNITS, parse_numbers
-from gpuwidget.logs.text import Floats, Integers, Mask, Strings, Text, blocks, matches, raw_bytes
+from gpuwidget.logs.text import Floats, Integers, LogText, Mask, Strings, blocks, matches, raw_bytes
 from gpuwidget.logs.timestamps import plain_seconds
 from gpuwidget.metrics import plausible_range
 
@@ -23,10 +23,10 @@ _ENOUGH_ROWS = 8  # This many rows show how many digits a whole number in their 
 _ABSENT = (-1, 1.0)  # The position and the factor of a column that a header lacks.
 
 
-class Table:
+class LogTable:
     """The lines that have as many cells as the header above them. Headers may repeat, and change."""
 
-    def __init__(self, text: Text, header: str, *, spaced: bool = False) -> None:
+    def __init__(self, text: LogText, header: str, *, spaced: bool = False) -> None:
         """`header` matches the header lines. If none matches, `text.columns` names the columns.
 
         In a `spaced` table, white space may separate the cells.
@@ -304,7 +304,7 @@ def _texts(distinct: Strings, pattern: str) -> tuple["pd.Categorical[str]", Mask
     return names, missing | matches(trimmed, pattern)
 
 
-def _typical_line(text: Text, spaced: bool) -> str:
+def _typical_line(text: LogText, spaced: bool) -> str:
     """For want of a header, the first line that some delimiter cuts into a cell for each column."""
     head: list[str] = text.lines[:1000].to_pylist()
     fitting = (line for line in head if len(line.split(_find_delimiter(line, spaced))) == len(text.columns))

@@ -42,7 +42,7 @@ _LEADING_STAMP = (
 
 
 @dataclass(frozen=True)
-class Text:
+class LogText:
     """A file's lines, and the node that its devices belong to."""
 
     path: Path
@@ -66,11 +66,11 @@ class Text:
         candidates = filled[(first < ord("0")) | (first > ord("9"))]
         return np.concatenate([part[matches(self.lines.take(part), pattern)] for part in blocks(candidates)])
 
-    def replacing(self, pattern: str, replacement: str) -> "Text":
+    def replacing(self, pattern: str, replacement: str) -> "LogText":
         """The text with each match replaced. The lines keep their numbers."""
         return replace(self, lines=pc.replace_substring_regex(self.lines, f"(?i){pattern}", replacement))
 
-    def without(self, pattern: str) -> "Text":
+    def without(self, pattern: str) -> "LogText":
         """The text with each match cut out."""
         return self.replacing(pattern, "")
 
@@ -79,7 +79,7 @@ class Text:
         found = pc.extract_regex(self.lines[:50], rf"(?i){option}[ =]*(?P<value>\d{{1,9}})\b").drop_null()
         return float(found[0]["value"].as_py()) if len(found) else 0.0
 
-    def unstamped(self) -> "Text":
+    def unstamped(self) -> "LogText":
         """Set aside the time at the start of each line, if there is any."""
         if self.stamps is not None or not self.has(_LEADING_STAMP):
             return self
@@ -119,7 +119,7 @@ def raw_bytes(strings: Strings) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
     return bounds, np.frombuffer(data or b"", np.uint8)
 
 
-def read_text(path: Path, node: str, *, head: bool = False) -> Text:
+def read_text(path: Path, node: str, *, head: bool = False) -> LogText:
     """Read all of a file, or only its first `HEAD_BYTES`."""
     content, lengths, count = bytearray(), [np.zeros(1, np.int32)], 0
     for block in _whole_lines(path, head):
@@ -139,7 +139,9 @@ def read_text(path: Path, node: str, *, head: bool = False) -> Text:
     ends = np.r_[np.cumsum(np.concatenate(lengths), dtype=np.int32), np.int32(len(content))]
     if np.diff(ends).max() > MAX_LINE_LENGTH and not content.startswith((b"{", b"[")):  # JSON is one line.
         raise Error(f"{path} is no GPU log: a line passes the limit of {MAX_LINE_LENGTH // MIB} MiB.")
-    return Text(path, node, pa.StringArray.from_buffers(count + 1, pa.py_buffer(ends), pa.py_buffer(content)))
+    return LogText(
+        path, node, pa.StringArray.from_buffers(count + 1, pa.py_buffer(ends), pa.py_buffer(content))
+    )
 
 
 def _whole_lines(path: Path, head: bool) -> Iterator[str]:

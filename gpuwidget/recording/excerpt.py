@@ -23,7 +23,7 @@ _ALLOCATOR_LAG = 0.02
 
 
 def matching_spans(recording: Recording, choice: str | int) -> pd.DataFrame:
-    """Spans by name; else cells by execution count, source hash or first line."""
+    """The spans of this name, or else the cells with this number, source hash or first line. Raises Error if none."""
     spans = recording.spans
     number = str(choice).strip("[]")
     candidates = [
@@ -111,7 +111,7 @@ def _rows_inside(rows: pd.DataFrame, clock: SpanClock) -> pd.DataFrame:
 
 
 def _samples_inside(samples: pd.DataFrame, clock: SpanClock) -> pd.DataFrame:
-    """The running total of energy starts anew. A device has none if its meter was not read for most of the time."""
+    """The samples inside the spans, with energy counted anew. A device that was mostly unmetered has none."""
     dt, codes = samples["dt"].to_numpy(), samples["device"].cat.codes.to_numpy() + 1
     overlap, inside = clock.weigh(samples["elapsed"].to_numpy(), dt)
     joules = energy_rates(samples) * overlap
@@ -123,7 +123,7 @@ def _samples_inside(samples: pd.DataFrame, clock: SpanClock) -> pd.DataFrame:
 
 
 def _allocator_inside(allocator: pd.DataFrame, clock: SpanClock) -> pd.DataFrame:
-    """A peak belongs only where it rose. Earlier rows stay, at 0, since their reserve lasts."""
+    """The allocators' rows, with a peak only where it rose. Earlier rows stay at time 0, since their reserve lasts."""
     if allocator.empty:
         return allocator
     given = allocator[allocator["elapsed"] <= clock.end + _ALLOCATOR_LAG]

@@ -163,7 +163,7 @@ def move_aside(path: Path, *, with_journal: bool) -> None:
 
 
 def _claim_free_name(path: Path) -> Path:
-    """All the ranks of a job may get here at once, so an empty journal reserves the name."""
+    """The first free `NAME.N.SUFFIX`. An empty journal reserves it, since all of a job's ranks may get here at once."""
     numbers = itertools.count(1)
     while True:
         name = path.with_name(f"{path.stem}.{next(numbers)}{path.suffix}")
@@ -207,7 +207,7 @@ class _Permissions(NamedTuple):
 
     @classmethod
     def of(cls, *paths: Path) -> "_Permissions":
-        """Those of the first of `paths` that exists."""
+        """The permissions of the first of `paths` that exists."""
         for path in paths if sys.platform != "win32" else ():
             with suppress(OSError):
                 found = cls(path.stat())

@@ -15,10 +15,9 @@ from gpuwidget.journal.follower import JournalFollower
 from gpuwidget.journal.spans import OpenSpans
 from gpuwidget.journal.state import from_nodes
 from gpuwidget.recording import schema, tables
-from gpuwidget.recording.journal_rows import Rows
+from gpuwidget.recording.journal_rows import Outline, RowBatcher
 from gpuwidget.recording.metric_notes import Gaps, complete_notes
 from gpuwidget.recording.model import Recording
-from gpuwidget.recording.outline import Outline
 from gpuwidget.recording.process_log import ProcessLog
 from gpuwidget.threads import signals_blocked
 
@@ -70,13 +69,13 @@ def _naming_damage(name: str) -> Iterator[None]:
 
 
 class JournalReader:
-    """Take all of `batches()`, and then `facts()`. It holds no rows beyond those of one chunk."""
+    """Reads a journal a chunk at a time, and holds no more rows than that. Take all `batches()`, and then `facts()`."""
 
     def __init__(self, chunks: Iterable[bytes], name: str) -> None:
         self._chunks = list(chunks) if isinstance(chunks, Iterator) else chunks
         self._name = name
         self._outline = Outline(self._chunks)
-        self._rows = Rows(self._outline)
+        self._rows = RowBatcher(self._outline)
         self._follower = JournalFollower()
         self._state = self._follower.state
         self._open_spans = OpenSpans()
@@ -160,7 +159,7 @@ class JournalReader:
                 note |= {"scope": given["scope"], "source": given["source"]}
 
     def facts(self) -> dict[str, Any]:
-        """As `tables.facts_of` gives them."""
+        """All of the recording that does not grow, in the form that `tables.facts_of` gives."""
         if not self._state.columns:
             raise Error(
                 f"{self._name} is cut short or damaged in its first line, so it holds nothing to load."
@@ -182,7 +181,7 @@ class JournalReader:
             "label": info.pop("label", "run"),
             "duration": self._duration,
             "tags": info.pop("tags", {}),
-            "interrupted": state.end is None or bool(state.end.fields.get("interrupted")),
+            "interrupted": state.cut_short,
             "time_estimated": False,
             "notes": damaged + (state.unmatched() if chosen else state.notices()),
             "info": info,

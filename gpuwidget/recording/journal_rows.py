@@ -1,8 +1,10 @@
 """Turns a journal's samples and events into batches of rows, trimmed to the run."""
 
+import math
+import re
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuwidget.journal.protocol import Event
+from gpuwidget.journal.follower import JournalFollower
+from gpuwidget.journal.protocol import Event, LineBuffer
 from gpuwidget.recording import schema
-from gpuwidget.recording.outline import Outline
+from gpuwidget.recording.clock import Floats
 from gpuwidget.recording.tables import Batch, make_batch
+
+_RARE_EVENT = re.compile(rb'e,[^,]*,[^,]*,(?!1/\d+,\{"event":"(?:begin|finish|spans|work|stacks|processes)")')
+"""Matches every event but the frequent ones, which the outline does not need."""
 
 
 def _whole_number(value: Any) -> int:
@@ -33,7 +39,41 @@ _COLUMNS = {
 }
 
 
-class Rows:
+class Outline:
+    """What must be known of a whole journal before its first row can be placed: its end, clocks and devices.
+
+    This is a quick first reading, so that the second can pass the rows on without holding them.
+    """
+
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self.end = math.inf
+        self.chosen: set[str] = set()
+        self._clocks: list[tuple[float, float]] = []
+        lines, follower = LineBuffer(), JournalFollower()
+        for chunk in chunks:
+            follower.take(filter(_RARE_EVENT.match, lines.feed(chunk)), self._apply)
+
+    def _apply(self, event: Event) -> None:
+        match event.name:
+            case "end":
+                self.end = event.time
+            case "clock":
+                self._clocks.append((event.time, float(event.fields["zero"])))
+            case "options":
+                self.chosen.clear()
+            case "device" if event.fields["chosen"]:
+                self.chosen.add(event.fields["device"])
+
+    def wall_time(self, elapsed: Floats) -> pa.Array:
+        """Milliseconds of Unix time, by the clock that held at each moment."""
+        if not self._clocks:
+            return pa.nulls(len(elapsed), pa.int64())
+        since, zeros = np.array(self._clocks).T
+        zero = zeros[np.maximum(0, np.searchsorted(since, elapsed, side="right") - 1)]
+        return pa.array(np.round((elapsed + zero) * 1000), from_pandas=True).cast(pa.int64())
+
+
+class RowBatcher:
     """Collects rows until they are taken. A row that holds nonsense raises as it is added, and spoils no other."""
 
     def __init__(self, outline: Outline) -> None:
@@ -46,7 +86,7 @@ class Rows:
         self._energy: dict[str, float] = {}
 
     def add(self, table: str, fields: Mapping[str, Any]) -> None:
-        """One row of `table`. Fields that are no column of it are ignored."""
+        """Add one row to `table`. Fields that are no column of it are ignored."""
         self._rows[table].append(
             [
                 None if (value := fields.get(name)) is None else convert(value)
@@ -55,7 +95,7 @@ class Rows:
         )
 
     def add_quick_spans(self, event: Event) -> None:
-        """A `spans` event. There can be millions of these spans, so no object is made for each."""
+        """Add the spans of a `spans` event. There can be millions of them, so no object is made for each."""
         name, parent, ago = event.fields["name"], event.fields.get("parent"), array("d", event.fields["ago"])
         if len(ago) % 2:
             raise ValueError("a span has no end")
@@ -87,7 +127,7 @@ class Rows:
         return make_batch("spans", {"name": name, "kind": kind, "start": start, "end": end, "parent": parent})
 
     def samples(self, parsed: pa.Table) -> Batch:
-        """Only the chosen devices' samples, with energy as a running total."""
+        """The chosen devices' samples, trimmed to the run, with energy as a running total."""
         chosen = pa.array([str(device) for device in self._outline.chosen], pa.string())
         columns, share = self._place(parsed.filter(pc.is_in(parsed["device"], chosen)))
         if "energy" in columns:

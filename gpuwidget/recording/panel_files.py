@@ -103,7 +103,7 @@ class _EndedFile(NamedTuple):
 
 
 def _ended_files() -> list[_EndedFile]:
-    """The newest first."""
+    """The files in the cache folder that no panel writes to any more, the newest first."""
     found = []
     for path in cache_folder().glob("panel-*"):
         with suppress(OSError):  # another kernel has just sealed or removed it

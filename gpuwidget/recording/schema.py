@@ -140,7 +140,7 @@ def conform(table: Any, schema: Mapping[str, str]) -> pd.DataFrame:
 
 @cache
 def _empty(schema: tuple[tuple[str, str], ...]) -> pd.DataFrame:
-    """Most of a live panel's tables are empty, and a copy costs far less than a new frame."""
+    """An empty table to copy. Most of a live panel's tables are empty, and a copy costs far less than a new frame."""
     return pd.DataFrame({name: _column(pd.DataFrame(), name, dtype) for name, dtype in schema})
 
 
@@ -175,7 +175,7 @@ def _texts(column: "pd.Series[Any]") -> "pd.Series[Any]":
 
 
 def _mapped(column: "pd.Series[Any]", change: Callable[[str], str]) -> "pd.Series[Any]":
-    """Each distinct text is looked at once, and as a rule none changes."""
+    """A column with `change` applied to its texts. Each distinct text is looked at only once."""
     texts = (text for text in set(column.to_numpy()) if isinstance(text, str))
     changed = {text: new for text in texts if (new := change(text)) != text}
     return pd.Series([changed.get(text, text) for text in column], dtype=object) if changed else column

@@ -12,7 +12,7 @@ from gpuwidget.analysis.compare import ComparedRuns
 from gpuwidget.analysis.compare.groups import short_hardware
 from gpuwidget.analysis.description import nodes, program, started
 from gpuwidget.analysis.findings import find, merge_alike, why_unjudged
-from gpuwidget.analysis.naming import fraction, latency, listed, quoted
+from gpuwidget.analysis.naming import fraction, latency, listed, quoted, ratio
 from gpuwidget.errors import Error
 from gpuwidget.report.charts import COMPARED_METRICS, charted, over_time
 from gpuwidget.report.document import (
@@ -117,10 +117,6 @@ def _amount(column: str, unit: str) -> Callable[[Row], str]:
     return lambda row: quantity(row[column], unit)
 
 
-def _ratio(value: float) -> str:
-    return DASH if pd.isna(value) else f"{value:.{3 if value < 0.1 else 2 if value < 100 else 0}f}×"
-
-
 def _runs(comparison: ComparedRuns) -> Table:
     rows, names, fastest = (
         _rows(comparison),
@@ -158,8 +154,8 @@ def _runs(comparison: ComparedRuns) -> Table:
         ("Start-up", lambda row: quantity(row["startup"] if starts_slowly else None, "s")),
         (f"{shortened(comparison.unit or '', 14)}/s", _amount("speed", "count")),
         ("Repeats", repeats),
-        ("Time", lambda row: _ratio(row["slowdown"])),
-        ("Cost", lambda row: _ratio(row["cost"])),
+        ("Time", lambda row: ratio(row["slowdown"])),
+        ("Cost", lambda row: ratio(row["cost"])),
         _price(comparison),
         ("Peak", _amount("peak_memory", "B")),
         *([("Meets", meets)] if "meets" in comparison.table else []),
@@ -250,7 +246,7 @@ def _grid(comparison: ComparedRuns) -> Section:
         if pd.notna((row := rows[label])["reason"]):
             return "does not fit" if row["too_small"] else "not ranked"
         figure = quantity(row["speed"] if by_speed else row["duration"] / size, "count")
-        cost = f" ({_ratio(row['cost'])})" if pd.notna(row["cost"]) else ""
+        cost = f" ({ratio(row['cost'])})" if pd.notna(row["cost"]) else ""
         return f"{'◉ ' * (label == comparison.choice)}{figure}{cost}"
 
     header = [str(comparison.by), *(names[kind] for kind in labels.columns)]
@@ -289,7 +285,7 @@ def _activity(comparison: ComparedRuns) -> Table:
 
     columns: list[Column] = [
         ("Share", lambda row: fraction(row["gpu_share"])),
-        ("Full board", lambda row: _ratio(row["throughput"])),
+        ("Full board", lambda row: ratio(row["throughput"])),
         ("Busy", _amount("busy", "%")),
         ("SM active", _amount("sm_active", "%")),
         ("SMs", sms),

@@ -45,7 +45,7 @@ def standalone(elements: str, size: tuple[int, int]) -> str:
 
 
 def axis(metric: str, recordings: Sequence[Recording], traces: Sequence[Trace]) -> Axis:
-    """Percentages run to 100, and the rest to a round number above the data and the devices' limit."""
+    """A metric's axis. Percentages run to 100, and the rest to a round number above the data and the devices' limit."""
     tops = [float(np.nanmax(one.values if one.high is None else one.high)) for one in traces if one.known]
     if metric == "speed":
         return _speed_axis(recordings, max(tops, default=0))

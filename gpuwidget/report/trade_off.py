@@ -63,7 +63,7 @@ class TradeOff(NamedTuple):
     """All that is needed to draw the picture."""
 
     points: list[Point]
-    """The most important first."""
+    """The most important come first, so that their names get the best spots."""
     x: Scale
     y: Scale
     hardware: list[str]

@@ -39,7 +39,7 @@ def listen(name: str | None = None) -> tuple[socket.socket, str]:
 
 
 def _address(name: str) -> str:
-    """Linux's abstract names need no file, so none is left behind. On macOS the temporary folder is private."""
+    """The socket's address. Linux's abstract names leave no file behind, and macOS has a private temporary folder."""
     return f"\0{name}" if sys.platform == "linux" else f"{tempfile.gettempdir()}/{name}"
 
 

@@ -16,24 +16,24 @@ RECENT_SAMPLES = 40
 """A chart of the recent past covers at least this many samples, however narrow it is."""
 
 
-class TimeAxis(NamedTuple):
+class ChartColumns(NamedTuple):
     """The times between a chart's columns, and words for what they cover."""
 
     edges: Floats
     words: str
 
 
-def time_axis(store: Store, columns: int, *, whole_run: bool) -> TimeAxis:
+def time_axis(store: Store, columns: int, *, whole_run: bool) -> ChartColumns:
     """The axis of a chart that ends at the present."""
     columns = max(1, columns)
     if whole_run or store.shows_means:
-        return TimeAxis(np.linspace(0, max(store.present, 0.001), columns + 1), "whole run")
+        return ChartColumns(np.linspace(0, max(store.present, 0.001), columns + 1), "whole run")
     step = max(1.0, store.status["interval"]) * math.ceil(RECENT_SAMPLES / columns)
     # Edges at multiples of the step keep the columns from changing their heights as they move left.
     last = math.ceil((store.present - 0.25) / step)
     seconds = step * columns
     length = f"{seconds:.0f} s" if seconds < 600 else quantity(seconds, "s")
-    return TimeAxis(step * np.arange(last - columns, last + 1.0), f"last {length}")
+    return ChartColumns(step * np.arange(last - columns, last + 1.0), f"last {length}")
 
 
 def chart(levels: Floats, top: float | None, style: str, height: int = 1) -> list[Text]:

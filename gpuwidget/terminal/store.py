@@ -19,7 +19,7 @@ _VALUES_IN_ROW = {"raw": len(METRICS), "merged": 3 * len(METRICS), "speed": 1, "
 _OUTCOMES = ("finished", "failed", "interrupted", "running")
 
 
-class Series:
+class DrawnSamples:
     """One device's samples, or the speed. They are for drawing and for reading single values."""
 
     def __init__(self, names: Sequence[str]) -> None:
@@ -75,10 +75,10 @@ class Store:
 
     def _start_over(self) -> None:
         self.devices: dict[str, Device] = {}
-        self.speeds = Series(["speed"])
+        self.speeds = DrawnSamples(["speed"])
         self.figures: dict[str, Any] | None = None
         """The stream's answer to `question`."""
-        self._series: dict[int, Series] = {}
+        self._series: dict[int, DrawnSamples] = {}
         self._newest = 0.0
 
     def take(self, message: Mapping[str, Any], buffers: Sequence[bytes]) -> None:
@@ -152,10 +152,10 @@ class Store:
         """A whole GPU is its own board."""
         return self.devices.get(device["parent"], device)
 
-    def series(self, device: Device) -> Series:
+    def series(self, device: Device) -> DrawnSamples:
         """The device's samples."""
         if device["number"] not in self._series:
-            self._series[device["number"]] = Series(list(METRICS))
+            self._series[device["number"]] = DrawnSamples(list(METRICS))
         return self._series[device["number"]]
 
     def activity(self, device: Device) -> str | None:

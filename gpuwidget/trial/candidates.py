@@ -5,17 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from gpuwidget.devices import Device, matches, short_name
+from gpuwidget.devices import Device, is_context, matches, short_name
 from gpuwidget.errors import Error
 from gpuwidget.journal.state import DeviceState
 from gpuwidget.metrics import BUSY
 from gpuwidget.offers import Offer, Site
 from gpuwidget.profiles import PROFILE, find_model, gpu_share
-from gpuwidget.units import GIB, MIB, quantity
+from gpuwidget.units import GIB, quantity
 
 WHOLE = "whole"
-SMALLEST_CONTEXT = 64 * MIB
-"""A process that holds less, as a server's X does, is not computing."""
 _HIDDEN_BUSY, _HIDDEN_MEMORY = 10, GIB
 """A load above these (percent busy, bytes) shows a neighbour whose processes a container hides."""
 
@@ -89,7 +87,7 @@ def _surely_numbered(states: Sequence[DeviceState]) -> set[str]:
 
 def _occupant(state: DeviceState, values: Mapping[str, float]) -> str | None:
     for process in state.processes or ():
-        if process.memory is None or process.memory >= SMALLEST_CONTEXT:
+        if is_context(process.memory):
             return f"process {process.pid}" + (f" ({process.name})" if process.name else "")
     busy = next((values[name] for name in BUSY if name in values), 0)
     if busy > _HIDDEN_BUSY:

@@ -1,6 +1,5 @@
 """What a trial's folder adds up to: the comparison, the full run, the profiles not tried, and the batch lines."""
 
-import math
 import shlex
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,7 +12,8 @@ import numpy as np
 
 from gpuwidget.analysis.compare import ComparedRuns, compare_runs
 from gpuwidget.analysis.description import working_facts
-from gpuwidget.analysis.naming import quoted
+from gpuwidget.analysis.forecast.advice import WORTHWHILE_COST
+from gpuwidget.analysis.naming import quoted, ratio
 from gpuwidget.analysis.outcome import outcome
 from gpuwidget.analysis.runs.search import recordings_in
 from gpuwidget.errors import Error
@@ -31,8 +31,6 @@ from gpuwidget.trial.job_options import for_the_real_job
 from gpuwidget.trial.projection import SAVING_RATE, Projection
 from gpuwidget.units import DASH, quantity
 
-_WORTH_A_TRIAL = 0.9
-"""A forecast saving under a tenth is well inside the forecast's error."""
 _GIVE_TOTAL = "Give the whole amount with --total, which also works with --report."
 _COUNT_IT = (
     "To be measured, a command must count its work or end by itself. Wrap its loop, as in ",
@@ -210,11 +208,11 @@ def _untried(comparison: ComparedRuns, ranked: Mapping[str, Sequence[Recording]]
     rows = [["Profile", "Time", "Range", "Cost", "Memory"]]
     for name, row in others.iterrows():
         spread = f"{row['low']:.2f}–{row['high']:.2f}×"
-        rows.append([str(name), _ratio(row["slowdown"]), spread, _ratio(row["cost"]), row["memory"]])
+        rows.append([str(name), ratio(row["slowdown"]), spread, ratio(row["cost"]), row["memory"]])
     lines = [f"Relative to {quoted([table.attrs['baseline']])}, and forecast from the runs above."]
     cheapest_tried = table["cost"][table.index.isin(tried) & (table["memory"] == "fits")].min()
     hopeful = others[
-        (others["memory"] != "unlikely") & (others["cost"] < _WORTH_A_TRIAL * np.fmin(cheapest_tried, 1))
+        (others["memory"] != "unlikely") & (others["cost"] < WORTHWHILE_COST * np.fmin(cheapest_tried, 1))
     ]
     if len(hopeful):
         fitting = hopeful[hopeful["memory"] == "fits"]
@@ -226,7 +224,3 @@ def _untried(comparison: ComparedRuns, ranked: Mapping[str, Sequence[Recording]]
 def _gigabytes(profile: str | None) -> int:
     parts = PROFILE.fullmatch(profile or "")
     return int(parts["gb"]) if parts else 0
-
-
-def _ratio(value: float) -> str:
-    return DASH if math.isnan(value) else f"{value:.2f}×"

@@ -12,7 +12,7 @@ from gpuwidget.analysis.compare.batch import largest_batches
 from gpuwidget.analysis.compare.groups import group, split_versions, tag_value, unlike_repeats
 from gpuwidget.analysis.compare.inputs import gather
 from gpuwidget.analysis.compare.lead import lead
-from gpuwidget.analysis.compare.pacing import pacing
+from gpuwidget.analysis.compare.paced_work import pacing
 from gpuwidget.analysis.compare.prices import Prices, kubernetes_request, prices
 from gpuwidget.analysis.compare.requirements import RELATIVE, Check, check_requirements, parse_requirements
 from gpuwidget.analysis.compare.table import (

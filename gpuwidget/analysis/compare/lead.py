@@ -6,7 +6,7 @@ import pandas as pd
 
 from gpuwidget.analysis.compare.basis import Basis
 from gpuwidget.analysis.compare.cautions import Wait
-from gpuwidget.analysis.compare.pacing import Pacing
+from gpuwidget.analysis.compare.paced_work import Pacing
 from gpuwidget.analysis.compare.requirements import Check
 from gpuwidget.analysis.compare.table import choices
 from gpuwidget.analysis.compare.verdict import Lead, against, cheapest_of, decide, rival, spread_decides
@@ -64,7 +64,7 @@ def _latencies(timings: pd.DataFrame, span: str) -> str:
 
 
 def _paced(table: pd.DataFrame, pace: Pacing, latencies: str | None) -> Lead:
-    """Only the user knows what latency is good enough, so nothing is chosen."""
+    """The lead for paced work. Only the user knows what latency is good enough, so nothing is chosen."""
     headline = "The pace of this work was set from outside, so it says nothing about speed."
     if not pace.span:
         rate = f"{quantity(table['speed'].max(), 'count')} {table['unit'].iloc[0]}"

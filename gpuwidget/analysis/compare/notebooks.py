@@ -69,7 +69,7 @@ def _cells(run: Recording) -> pd.DataFrame:
 
 
 def _is_notebook(run: Recording, cells: pd.DataFrame) -> bool:
-    """A `with gw.record()` block lies within one cell, and marks the work just as a script does."""
+    """Whether cells divide the run. A `with gw.record()` block within one cell marks the work as a script does."""
     lengths = cells["end"] - cells["start"]
     return len(cells) > 1 or bool((lengths < run.duration - UNWINDING_SECONDS).any())
 

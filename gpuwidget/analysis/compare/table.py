@@ -67,7 +67,7 @@ def hourly_costs(table: pd.DataFrame) -> "pd.Series[float]":
 
 
 def _fair_baseline_first(table: pd.DataFrame) -> pd.DataFrame:
-    """A slice must be measured against the best that the whole GPU did, not against its worst batch size."""
+    """Move the fastest run on the first hardware to the top, so that a slice is measured against the GPU's best."""
     alike = table["hardware"] == table["hardware"].iloc[0]
     times = table["time"][alike].dropna()
     if alike.all() or times.empty:

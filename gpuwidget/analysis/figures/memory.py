@@ -54,7 +54,7 @@ class MemoryUse(NamedTuple):
 
 
 def memory_by_device(timeline: Timeline) -> dict[str, MemoryUse]:
-    """For each working device, by id."""
+    """What the run needed and held on each working device, by id."""
     reports, found = _allocator_reports(timeline.recording), {}
     for device in timeline.devices:
         own = reports.get(device.id, [])
@@ -85,7 +85,7 @@ def _allocator_reports(recording: Recording) -> dict[str, list[pd.DataFrame]]:
 
 
 def _memory_use(device: SampledDevice, own: list[pd.DataFrame]) -> MemoryUse:
-    """`own` has the reports of each allocator on the device."""
+    """What the run needed and held on one device. `own` has the reports of each allocator on it."""
     used = device.series("mem_used")
     if not len(used.dt):
         return MemoryUse(math.nan, math.nan)  # the context's size is unknown too
@@ -146,7 +146,7 @@ def _growth(timeline: Timeline, device: SampledDevice, own: list[pd.DataFrame]) 
 
 
 def _main_loop(timeline: Timeline) -> tuple[float, float]:
-    """Loading one thing after another is no leak, so only the counted work or else the longest cell is judged."""
+    """When the counted work ran, or else the longest cell. Loading one thing after another before it is no leak."""
     if timeline.speeds:
         rows = timeline.speeds[0].rows
         return float(rows["elapsed"].min()), float(rows["elapsed"].max())

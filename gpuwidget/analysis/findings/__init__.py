@@ -114,7 +114,7 @@ def find(figures: Figures, thresholds: Thresholds | None = None) -> list[Finding
 
 
 def in_order(findings: Sequence[Finding]) -> list[Finding]:
-    """The most important first."""
+    """The findings sorted by their gain, and then by the importance of their code."""
     return sorted(findings, key=lambda finding: (-(finding.gain or 0), CODES.index(finding.code)))
 
 
@@ -125,7 +125,7 @@ def _evidence(figures: Figures, thresholds: Thresholds | None) -> RunEvidence:
 
 
 def _symptoms(run: RunEvidence) -> Iterator[tuple[str | None, Symptom]]:
-    """Each with its device's id. What the timeline says of a device replaces what the device shows by itself."""
+    """Each symptom with its device's id. A wait on the timeline replaces the device's symptoms that it explains."""
     seen = {
         id_: {one.code: one for rules in _RULES for one in rules(device)}
         for id_, device in run.devices.items()

@@ -40,7 +40,7 @@ def device_symptoms(device: DeviceEvidence) -> list[Symptom]:
 
 
 def lagging_devices(run: RunEvidence) -> Iterator[tuple[str, Symptom]]:
-    """The ids of those that do less than their peers. Only devices of one kind compare, and only on one metric."""
+    """The devices that do less than their peers, by id. Only devices of one kind compare, and only on one metric."""
     peers = defaultdict(list)
     for device in run.devices.values():
         if (series := device.sm_active or device.busy) and not (device.idle or device.samples.contended):

@@ -220,14 +220,14 @@ def _no_larger(model: Model, own: Profile | None) -> list[Profile]:
 
 
 def _fit(memory: MemoryUse, profile: Profile, full: bool = False) -> str:
-    """A run that filled its device may want more than its peak shows, so none of that is taken for spare."""
+    """Whether the memory fits a profile. A run that filled its device is taken to need all of its peak."""
     if memory.growth:
         return "unlikely"
     return scaling.memory_fit(memory.needed, profile.mem_total, needed=full or bool(memory.framework))
 
 
 def _is_saturated(load: Load) -> bool | None:
-    """Busy nearly all of the time, and not just with kernels that leave most of its SMs empty."""
+    """Whether the device was nearly always busy, with kernels that use many of its SMs. None if unknown."""
     if math.isnan(load.busy):
         return None
     return load.working * load.busy >= _SATURATED and not 100 * load.sm_active < Thresholds.sm_active
@@ -306,7 +306,7 @@ def _one_model(runs: Mapping[str, Sequence[Figures]], devices: Mapping[str, Samp
 def _times_by_profile(
     profiles: Mapping[str, Profile | None], times: Mapping[str, float]
 ) -> dict[Profile | None, float]:
-    """The whole GPU's (None) comes first."""
+    """The mean time on each profile. The whole GPU, whose key is None, comes first."""
     labels = defaultdict(list)
     for label in sorted(profiles, key=lambda label: profiles[label] is not None):
         if times[label] > 0:
@@ -321,7 +321,7 @@ def _times_by_profile(
 
 
 def _least_memory(groups: Sequence[Sequence[Figures]]) -> MemoryUse:
-    """A program takes less on a smaller device, so the most frugal label tells best what it needs."""
+    """The memory of the label that needed least. A program takes less on a smaller device, so that tells most."""
     peaks = [
         max(
             (run.memory[the_device(run).id] for run in repeats),

@@ -11,7 +11,7 @@ from gpuwidget.offers import Offer, Site
 from gpuwidget.profiles import Model, kubernetes_resource
 from gpuwidget.units import quantity
 
-_WORTHWHILE_COST = 0.9
+WORTHWHILE_COST = 0.9
 """A saving under a tenth is well inside the forecast's error."""
 _NEARLY_AS_CHEAP = 1.1
 _WIDEST = 2.1
@@ -74,7 +74,7 @@ def _relative_prices(
 
 
 def _decide(options: pd.DataFrame, facts: dict[Any, Any]) -> tuple[str | None, str | None, str]:
-    """The profile to move to and the one to measure, of which either may be None; and the sentence."""
+    """The profile to move to, the profile to measure next, and the sentence. Either profile may be None."""
     whole = facts["baseline"] == "whole"
     keep = "Keep the whole GPU" if whole else f"Keep {facts['baseline']}"
     if facts["out_of_memory"]:
@@ -109,9 +109,9 @@ def _decide(options: pd.DataFrame, facts: dict[Any, Any]) -> tuple[str | None, s
         return None, None, f"{lead}{keep}: there is no {'' if whole else 'smaller '}slice on offer."
 
     wide = (options["high"] > _WIDEST * options["low"]) | options["slowdown"].isna()
-    saving = options["cost"] <= _WORTHWHILE_COST
+    saving = options["cost"] <= WORTHWHILE_COST
     # A wide range hides a saving only if its low end would make one.
-    hopeful = saving | (wide & (options["worst"] * options["low"] / options["high"] <= _WORTHWHILE_COST))
+    hopeful = saving | (wide & (options["worst"] * options["low"] / options["high"] <= WORTHWHILE_COST))
     for fit, opening in _OPENINGS.items():
         fitting = options[hopeful & (options["memory"] == fit)]
         if fitting.empty:

@@ -50,7 +50,7 @@ class Load(NamedTuple):
     busy: float
     mem_util: float = math.nan
     power: float = math.nan
-    """Of its limit."""
+    """The power as a fraction of its limit."""
     sm_active: float = math.nan
     working: float = 1.0
     """The time in which the GPU was not idle."""
@@ -67,7 +67,7 @@ CALIBRATION = Calibration(
 )
 CALIBRATED_ON = "A100 40GB"
 CALIBRATED_LIMIT = 250.0
-"""Watts. The same work may be a smaller fraction of a higher limit."""
+"""The power limit in watts of the GPU that was timed. The same work may be a smaller fraction of a higher one."""
 EXTRAPOLATION = 1.5
 """How much wider the range is on other GPUs. A judgement: there are no timings to fit it to."""
 MAY_FIT = 2.1
@@ -75,7 +75,7 @@ MAY_FIT = 2.1
 OVERSHOOT = 1.1
 """Work that fills the device was timed at up to this multiple of the stretch."""
 _IDLE_POWER = 0.2
-"""Of the limit: a judgement of what a GPU draws between steps."""
+"""What a GPU draws between steps, as a fraction of its power limit. This is a judgement, not a measurement."""
 _BENDS = (2, 1, 8)
 """Powers of the curve through measured runs: the forecast, a straight line, and a sharp knee."""
 

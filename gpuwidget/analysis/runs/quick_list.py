@@ -18,7 +18,7 @@ MOST_PARTS = 300
 
 
 def list_folder(folder: Path) -> list[dict[str, Any]]:
-    """Newest first: `name`, `label`, `hardware`, `duration`, `modified`, `state` and `reason`; None if unknown."""
+    """Each run's `name`, `label`, `hardware`, `duration`, `modified`, `state` and `reason`, the newest first."""
     entries = []
     for path in recordings_in(folder, depth=0):
         with suppress(OSError):  # it was sealed or removed just now
@@ -60,8 +60,7 @@ def _described(path: Path) -> dict[str, Any]:
 
 def _of_journal(path: Path) -> dict[str, Any]:
     known = state_at_both_ends(path)
-    cut_short = known.end is None or bool(known.end.fields.get("interrupted"))
     ended = outcome_from(
-        cast(RunInfo, known.info), cut_short=cut_short, running=is_being_written(path, known)
+        cast(RunInfo, known.info), cut_short=known.cut_short, running=is_being_written(path, known)
     )
     return {"label": known.info.get("label"), "state": ended.state, "reason": ended.cause}

@@ -13,7 +13,7 @@ from gpuwidget.recording.model import Recording
 
 
 def run_row(recording: Recording) -> dict[str, Any]:
-    """Plain values, which JSON can hold. docs/runs.md defines them."""
+    """A run's row, as plain values that JSON can hold. docs/runs.md defines them."""
     figures, start = Figures(recording), started(recording)
     findings, main_work, hours = find(figures), figures.main_speed, figures.seconds / 3600
     share, advice = _better_choice(figures, findings)
@@ -66,7 +66,7 @@ def _better_choice(figures: Figures, findings: Sequence[Finding]) -> tuple[float
 
 
 def _on_a_slice(figures: Figures, findings: Sequence[Finding], share: float) -> tuple[float, str | None]:
-    """A slice counts only if the memory is known to fit; and of a range too wide to choose by, the slow end."""
+    """The share of a GPU that a slice would save, and the advice. It counts only if the memory is known to fit."""
     try:
         table = forecast(figures, findings)
     except Error:
@@ -76,5 +76,6 @@ def _on_a_slice(figures: Figures, findings: Sequence[Finding], share: float) -> 
     advice, choice = table.attrs["recommendation"], table.attrs["choice"]
     if (name := choice or table.attrs["measure_next"]) is None:
         return 0.0, advice
+    # Of a range that is too wide to choose by, the slow end counts.
     saved = share - float(table["slowdown" if choice else "high"][name] * table["gpu_share"][name])
     return saved if saved > 0 and table["memory"][name] == "fits" else math.nan, advice

@@ -59,7 +59,7 @@ def matches(source: str | os.PathLike[str]) -> list[Path] | None:
 
 
 def _each_run_once(paths: list[Path]) -> list[Path]:
-    """A journal beside its sealed file is the same run."""
+    """The paths in natural order, without a journal that lies beside its sealed file, which is the same run."""
     known = set(paths)
     kept = (path for path in known if path.suffix != ".journal" or path.with_suffix("") not in known)
     return sorted(kept, key=lambda path: (natural(path), path))

@@ -57,7 +57,7 @@ def _whose(device: dict[str, Any]) -> str:
 
 
 def _missing(devices: list[dict[str, Any]]) -> list[tuple[str, tuple[str, ...]]]:
-    """Devices that lack the same things are explained together."""
+    """The missing metrics, under the names of the devices. Devices that lack the same things are explained together."""
     alike: dict[tuple[str, ...], list[str]] = {}
     for device in devices:
         if device["watched"]:

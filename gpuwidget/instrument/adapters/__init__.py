@@ -68,7 +68,7 @@ def _is_being_imported(name: str) -> bool:
 
 
 def _update_after_import(names: list[str]) -> None:
-    """The watcher misses an import that another thread had begun before it started."""
+    """Attach once these imports are over. The watcher misses one that another thread had already begun."""
     while any(map(_is_being_imported, names)):
         time.sleep(0.05)
     update()

@@ -10,13 +10,13 @@ from gpuwidget.instrument.adapters.torch_training import saving
 
 
 def attach_loaders(data_loader: Any, patches: Patches) -> None:
-    """The `__iter__` of each of these loaders is a generator."""
+    """Wrap the `__iter__` of each of Accelerate's loaders, which is a generator."""
     for kind in (data_loader.DataLoaderShard, data_loader.DataLoaderDispatcher, data_loader.SkipDataLoader):
         patches.replace(kind, "__iter__", _watched(kind.__iter__, patches))
 
 
 def attach_checkpoints(accelerator: Any, patches: Patches) -> None:
-    """These write with safetensors, which `torch.save` does not show."""
+    """Watch Accelerate's own saves. They write with safetensors, so watching `torch.save` misses them."""
     for name in ("save_state", "save_model"):
         patches.observe(accelerator.Accelerator, name, saving)
 

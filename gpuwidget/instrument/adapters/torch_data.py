@@ -19,7 +19,7 @@ _in_loader: set[int] = set()
 
 
 def attach(dataloader: Any, patches: Patches) -> None:
-    """The DataLoader has no hooks, but all its iterators share one `__next__`."""
+    """Watch the `__next__` that all the DataLoader's iterators share, since the DataLoader has no hooks."""
     readers: weakref.WeakKeyDictionary[Any, LoaderReader] = weakref.WeakKeyDictionary()
     _in_loader.clear()
 
@@ -112,7 +112,7 @@ class LoaderReader:
 
 
 def _first_dimension(batch: Any, depth: int = 0) -> int | None:
-    """That of the first array or list of texts in a batch. It looks only into containers that run no user code."""
+    """The length of the first array or list of texts in a batch. It opens only containers that run no user code."""
     arrays = (sys.modules["torch"].Tensor, getattr(sys.modules.get("numpy"), "ndarray", ()))
     if isinstance(batch, arrays):
         return int(batch.size(0) if isinstance(batch, arrays[0]) else len(batch)) if batch.ndim else None

@@ -9,7 +9,7 @@ _RESET = "reset_peak_memory_stats"
 
 
 def attach(backend: Any, patches: Patches) -> None:
-    """`backend` is `torch.cuda` or its like. Its `reset_max_memory_allocated` calls the one in `memory`."""
+    """Watch the reset in `backend`, which is `torch.cuda` or its like, and in its `memory`, which others call."""
     if hasattr(memory := getattr(backend, "memory", None), _RESET):
         patches.observe(memory, _RESET, lambda *_, **__: reporter.keep_peaks())
         patches.replace(backend, _RESET, getattr(memory, _RESET))

@@ -13,7 +13,7 @@ from gpuwidget.instrument.work.training_loop import training_loop as loop
 
 
 def attach(optim: Any, patches: Patches) -> None:
-    """torch may still be importing, but the modules that we need come before `torch.optim`."""
+    """Watch torch's training calls. torch may still be importing, but those modules come before `torch.optim`."""
     signs = _Signs()
 
     def after_step(optimizer: Any, arguments: Any, keywords: Any) -> None:
@@ -75,6 +75,6 @@ class _Signs:
 
 
 def _was_instantiated(optimizer: type) -> bool:
-    """torch marks the `step` of a class when it makes the first optimizer of that class."""
+    """Whether the program has made an optimizer. torch marks a class's `step` when it makes the first of it."""
     marked = getattr(vars(optimizer).get("step"), "hooked", False)
     return bool(marked) or any(map(_was_instantiated, optimizer.__subclasses__()))

@@ -13,7 +13,7 @@ from gpuwidget.instrument.work.bars import FollowedBar, HiddenCount, bars
 from gpuwidget.instrument.work.enclosing_loops import current_position
 
 _hidden: dict[int, HiddenCount] = {}
-"""By the id of the bar. Bars compare by their position on the screen, so they cannot be keys."""
+"""The counts by the id of their bar. Bars compare by their position on the screen, so they cannot be keys."""
 _followed: dict[int, FollowedBar] = {}
 """Likewise by the id of the bar."""
 

@@ -181,7 +181,7 @@ def _outermost_task(stack: list[_Frame]) -> tuple[str | None, int]:
 
 
 def _is_loading(stack: list[_Frame], user_depth: int) -> bool:
-    """`datasets.map` runs the user's function, which may be a model, so that is judged by what it does."""
+    """Whether the stack is loading data. `datasets.map` may run a model, so it is judged by what it calls."""
     loaders = [(depth, entry.frame) for depth, entry in enumerate(stack) if entry.role == "data"]
     if not loaders:
         return False
@@ -192,7 +192,7 @@ def _is_loading(stack: list[_Frame], user_depth: int) -> bool:
 
 
 def _activity(leaf: FrameType, native: tuple[str, ...], below: set[str]) -> str:
-    """`native` names the call that the leaf is in, and `below` has the roles of the frames under the user's."""
+    """The stack's activity. `native` names the call that the leaf is in, and `below` has the library frames' roles."""
     name = native[-1] if native else ""
     if name in _GPU_WAITS or ("gpu_call" in below and leaf.f_code.co_name in _GPU_WAITS):
         return "gpu_wait"
@@ -233,7 +233,7 @@ def _source_line(filename: str, line: int) -> str | None:
 
 
 def _function(frame: FrameType) -> str:
-    """Without the private parts of its module's name: torch.Tensor.backward, not torch._tensor.Tensor.backward."""
+    """A frame's function by its public name: torch.Tensor.backward, and not torch._tensor.Tensor.backward."""
     package, *rest = _module(frame).split(".")
     name = getattr(frame.f_code, "co_qualname", frame.f_code.co_name)
     name = name.replace("._wrapped_call_impl", ".__call__")

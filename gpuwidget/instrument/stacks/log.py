@@ -33,7 +33,7 @@ class StackLog:
         self.worker: int | None = None
         """The thread that last reported work, which is sampled while the main one is idle or waits for it."""
         self._seconds: dict[tuple[StackSample, str], float] = {}
-        """By place and phase."""
+        """The seconds by place and phase."""
         self.begin_stretch(time.monotonic())
 
     def begin_stretch(self, now: float) -> None:
@@ -43,7 +43,7 @@ class StackLog:
         self.plan(now, 0.0)
 
     def plan(self, now: float, age: float) -> None:
-        """Pauses vary, so that they cannot fall into step with a loop."""
+        """Set the time of the next sample. The pauses vary, so that they cannot fall into step with a loop."""
         pause = min(LONGEST_PAUSE, max(SHORTEST_PAUSE, age / SAMPLES_PER_AGE))
         self.due = now + pause * _random.uniform(0.5, 1.5)
 

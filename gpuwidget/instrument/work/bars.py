@@ -190,7 +190,7 @@ class Bars:
 
 
 def _unless_outer(bar: FollowedBar, new: Progress) -> list[Progress]:
-    """A bar of epochs steps only around other bars. One of training steps also steps alone, between validations."""
+    """The bar's new work, held back for as long as the bar has stepped only around others, as one of epochs does."""
     bar.steps_alone |= not bar.encloses
     bar.encloses = False
     if bar.held:

@@ -11,7 +11,7 @@ _REMEMBERED = 20_000
 
 
 class LoopHistory:
-    """All times are readings of the monotonic clock, and arrive in order."""
+    """The loop's waits, training and breaks. All times are readings of the monotonic clock, and arrive in order."""
 
     def __init__(self) -> None:
         self._waits: list[tuple[float, float, float]] = []

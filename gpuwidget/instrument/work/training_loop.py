@@ -79,7 +79,7 @@ class Steps:
 
 
 class TrainingLoop:
-    """One for the process. Any thread may `post`; all else needs the reporter's lock."""
+    """Follows this process's loop. Any thread may `post`, and all other calls need the reporter's lock."""
 
     def __init__(self) -> None:
         self.has_optimizer: Callable[[], bool] = bool
@@ -118,7 +118,7 @@ class TrainingLoop:
         """The time of a step that is not booked yet, because its turn of the loop is not over."""
         self._eval_since: float | None = None
         self._optimizers: set[int] = set()
-        """Those that have taken part in the latest step."""
+        """The ids of the optimizers that have taken part in the latest step."""
         self._training = self._has_new_batch = self._several_optimizers = self._has_stepped = False
         self._backwards = 0
         self._step_seconds = self._trainer_began_at = self._saving_since = 0.0
@@ -246,7 +246,7 @@ class TrainingLoop:
             self._saving_since = now
 
     def saved(self, now: float, thread: int) -> None:
-        """It is written."""
+        """The checkpoint has been written."""
         if thread == self.thread and self._saving_since and not self._trainer_evaluates:
             self.history.add_break(max(self._saving_since, self._cursor), now, "checkpoint")
             self._cursor = now
@@ -344,7 +344,7 @@ class TrainingLoop:
             del self._held[:-LARGEST_BURST]
 
     def _settle(self, origin: LoaderPass) -> None:
-        """No backward pass will come for this pass's batches."""
+        """Book a pass's batches as evaluation or as no work, now that no backward pass will come for them."""
         batches = [batch for batch in self._held if batch.origin is origin]
         self._held = [batch for batch in self._held if batch.origin is not origin]
         if _were_used(batches):

@@ -18,7 +18,7 @@ from gpuwidget.logs.formats import (
 )
 from gpuwidget.logs.hints import Hints
 from gpuwidget.logs.log import Log
-from gpuwidget.logs.text import Text, matches, read_text
+from gpuwidget.logs.text import LogText, matches, read_text
 
 _FORMATS = (
     (dcgmi_dmon.HEADER, dcgmi_dmon.read),
@@ -80,13 +80,13 @@ def read_log(path: Path, node: str, hints: Hints) -> Log:
     return max(logs, key=lambda log: (len(log.rows), log.rows.shape[1]))
 
 
-def _is_stamped(header: str, head: Text, bare_head: Text) -> bool:
+def _is_stamped(header: str, head: LogText, bare_head: LogText) -> bool:
     """Whether a wrapper such as `ts` put a time before each line, which shows in one before the header."""
     changed = pc.not_equal(head.lines, bare_head.lines)
     return bool(matches(bare_head.lines.filter(changed), header).any())
 
 
-def _refuse_unless_about_gpus(head: Text, hints: Hints) -> None:
+def _refuse_unless_about_gpus(head: LogText, hints: Hints) -> None:
     """Refuse a file that has no tool's header, unless it may hold rows under a script's header or under none."""
     for pattern, what in _LOOK_ALIKES.items():
         if head.has(pattern):

@@ -8,8 +8,8 @@ from gpuwidget.logs.hints import Hints
 from gpuwidget.logs.identity import later_parts
 from gpuwidget.logs.log import Log, tabular_log
 from gpuwidget.logs.numbers import parse_numbers
-from gpuwidget.logs.table import Table
-from gpuwidget.logs.text import Text, matches
+from gpuwidget.logs.table import LogTable
+from gpuwidget.logs.text import LogText, matches
 from gpuwidget.units import MIB
 
 _GPU = r'(^|[,;\t|])[\s"]*gpu[\s"]*([,;\t|]|$)'
@@ -30,11 +30,11 @@ _LUMI_INTERVAL = 30.0
 _SECOND_DIE = "No power reading: on an MI250, the first die reports for both."
 
 
-def read_amd_smi(text: Text, hints: Hints) -> Log:
+def read_amd_smi(text: LogText, hints: Hints) -> Log:
     """Read amd-smi's GPUs, whether each has its own row or they share one."""
     # Old releases do not quote their lists, whose commas would shift the columns after them.
     text = text.replacing(r"\[[^\[\]]*\]", "list").without(r"^.*'CTRL' \+ 'C'.*")
-    table = Table(text, AMD_SMI_HEADER)
+    table = LogTable(text, AMD_SMI_HEADER)
     keys = {heading.key for heading in table.layouts[0]}
     if "hotspot" in keys:  # `mem` is activity in `monitor`, but in `metric` it is the memory's temperature.
         table.layouts = [
@@ -55,10 +55,10 @@ def read_amd_smi(text: Text, hints: Hints) -> Log:
     return log
 
 
-def read_rocm_smi(text: Text, hints: Hints) -> Log:
+def read_rocm_smi(text: LogText, hints: Hints) -> Log:
     """Read rocm-smi's cards, under its own header or LUMI's."""
     text = text.replacing(r"\((\d+mhz)\)", r"\1")  # Clocks are printed in brackets.
-    table = Table(text, ROCM_SMI_HEADER)
+    table = LogTable(text, ROCM_SMI_HEADER)
     from_lumi = _name_lumi_columns(table)
     log = tabular_log(table, table.read(columns_of("rocm-smi")), "rocm-smi", "amd")
     _drop_unmetered_power(log)
@@ -83,7 +83,7 @@ def _drop_unmetered_power(log: Log) -> None:
         log.notes.append("Some devices report no power. On an MI250, the first die's power is that of both.")
 
 
-def _name_lumi_columns(table: Table) -> bool:
+def _name_lumi_columns(table: LogTable) -> bool:
     """Complete the header if LUMI's job script wrote the table, and say whether it did.
 
     That script takes its header from --showuse alone, and its rows from --showuse --showmemuse.

@@ -13,8 +13,8 @@ from gpuwidget.errors import Error
 from gpuwidget.logs.columns import columns_of
 from gpuwidget.logs.hints import Hints
 from gpuwidget.logs.log import Log, tabular_log
-from gpuwidget.logs.table import Table
-from gpuwidget.logs.text import Text, matches
+from gpuwidget.logs.table import LogTable
+from gpuwidget.logs.text import LogText, matches
 from gpuwidget.logs.time_axis import rows_by_device
 from gpuwidget.sources.dcgm import fields as dcgm
 
@@ -32,13 +32,13 @@ _SAME_BOARD = 0.02
 """Rows of one board are read moments apart, so their power differs by less than this share."""
 
 
-def read(text: Text, hints: Hints) -> Log:
+def read(text: LogText, hints: Hints) -> Log:
     """Read its GPUs and instances, and find each instance's board."""
     if not text.has(rf"time.*({HEADER})"):
         text = text.unstamped()
     text = _with_blanks_marked(text.without(_UNITS_LINE))
     # "GPU-I 7" is one cell.
-    table = Table(text.replacing(rf"\b(GPU(?:-C?I)?){_GAP}(\d+{_GAP})", r"\1\2"), HEADER, spaced=True)
+    table = LogTable(text.replacing(rf"\b(GPU(?:-C?I)?){_GAP}(\d+{_GAP})", r"\1\2"), HEADER, spaced=True)
     rows = table.read(columns_of(TOOL))
     if "index" not in rows:
         raise Error(f"{text.path} has dcgmi's names, but no column for the device; name that column Entity.")
@@ -56,7 +56,7 @@ def read(text: Text, hints: Hints) -> Log:
     return log
 
 
-def _with_blanks_marked(text: Text) -> Text:
+def _with_blanks_marked(text: LogText) -> LogText:
     """Write N/A where DCGM 4 printed only spaces for a missing field. Its cells start where their headings do."""
     header = text.lines.take(text.find(HEADER)[:1]).to_pylist()
     if not header or not re.fullmatch(r"(?i)#entity {2}[\w ]+", header[0]):

@@ -14,9 +14,9 @@ from gpuwidget.errors import Error
 from gpuwidget.logs.columns import Heading, meaning_of
 from gpuwidget.logs.hints import Hints
 from gpuwidget.logs.log import Log, unread_note
-from gpuwidget.logs.series import NAME, OWNERS, Series, series_log, series_of_result, spellings
-from gpuwidget.logs.table import Table
-from gpuwidget.logs.text import Floats, Strings, Text, joined, matches
+from gpuwidget.logs.series import NAME, OWNERS, ExporterSeries, series_log, series_of_result, spellings
+from gpuwidget.logs.table import LogTable
+from gpuwidget.logs.text import Floats, LogText, Strings, joined, matches
 from gpuwidget.logs.timestamps import parse_stamps
 
 JSON_HEADER = r'"resultType"\s*:|"metric"\s*:\s*(\{|$)'
@@ -41,9 +41,9 @@ _SERIES_KEYS = (*_METRIC_KEYS, "labels", "labelsraw", "labelsjson")
 """Columns that hold a metric's name, a series' labels as text, or both."""
 
 
-def read_json(text: Text, hints: Hints) -> Log:
+def read_json(text: LogText, hints: Hints) -> Log:
     """Read one answer of Prometheus or several, whether they follow each other or a script has wrapped them."""
-    content, position, found = joined(text.lines), 0, list[Series]()
+    content, position, found = joined(text.lines), 0, list[ExporterSeries]()
     decoder = json.JSONDecoder()
     while start := _JSON_START.search(content, position):
         try:
@@ -58,7 +58,7 @@ def read_json(text: Text, hints: Hints) -> Log:
     return series_log(found, str(text.path), text.node, hints)
 
 
-def _series_within(document: Any, name: str | None) -> Iterator[Series]:
+def _series_within(document: Any, name: str | None) -> Iterator[ExporterSeries]:
     """A query such as avg by (gpu) loses the metric's name, which scripts then use as the answer's key."""
     if isinstance(document, list):
         for part in document:
@@ -73,10 +73,10 @@ def _series_within(document: Any, name: str | None) -> Iterator[Series]:
             yield from _series_within(part, key if column and column.unit else name)
 
 
-def read_csv(text: Text, hints: Hints) -> Log:
+def read_csv(text: LogText, hints: Hints) -> Log:
     """Read a table with a row for each point, or with a column for each series."""
-    table = Table(text, CSV_HEADER)
-    found, unread, notes, used = list[Series](), list[str](), list[str](), 0
+    table = LogTable(text, CSV_HEADER)
+    found, unread, notes, used = list[ExporterSeries](), list[str](), list[str](), 0
     for header, _, columns in table.sections():
         targets = [column.target if (column := meaning_of(heading)) else "" for heading in header]
         clock = [columns[targets.index(name)] for name in ("date", "time") if name in targets]
@@ -106,7 +106,7 @@ def read_csv(text: Text, hints: Hints) -> Log:
 
 def _series_of_columns(
     columns: list[tuple[Heading, Strings]], times: Floats, unread: list[str]
-) -> Iterator[Series]:
+) -> Iterator[ExporterSeries]:
     """Columns with one legend are different devices, as when "GPU 0" of several hosts is shown."""
     seen = Counter[str]()
     for heading, cells in columns:
@@ -119,12 +119,12 @@ def _series_of_columns(
         seen[heading.written] += 1
         if "legend" in labels:
             labels["legend"] += f" {seen[heading.written]}"
-        yield Series(labels, times, cells)
+        yield ExporterSeries(labels, times, cells)
 
 
 def _series_of_rows(
     columns: list[tuple[Heading, Strings]], times: Floats, hints: Hints, unread: list[str]
-) -> Iterator[Series]:
+) -> Iterator[ExporterSeries]:
     """Group the rows by the columns that are labels. The names of the other columns are added to `unread`."""
     wanted = {spelling.lower() for label in (*OWNERS, *hints.label_values) for spelling in spellings(label)}
     labels, values, has_metric = {}, None, any(heading.key in _METRIC_KEYS for heading, _ in columns)
@@ -157,7 +157,7 @@ def _series_of_rows(
         for name in labels:
             if cell := frame[name].iloc[rows[0]]:
                 own = (_labels_in(cell) if name.startswith(NAME) else {name: cell}) | own
-        yield Series(own, times[rows], values.take(rows))
+        yield ExporterSeries(own, times[rows], values.take(rows))
 
 
 def _labels_in(text: str) -> dict[str, str]:

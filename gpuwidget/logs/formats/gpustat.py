@@ -7,7 +7,7 @@ import pyarrow as pa
 from gpuwidget.errors import Error
 from gpuwidget.logs.hints import Hints
 from gpuwidget.logs.log import Layout, Log, tabular_log
-from gpuwidget.logs.text import Text, extract
+from gpuwidget.logs.text import LogText, extract
 from gpuwidget.units import MIB
 
 _NUMBER = r"\d{1,9}|\?\??"
@@ -25,7 +25,7 @@ _TITLE = r'^[\s"]*(?P<node>[\w.-]+)\s{2,}(?P<time>\S.*?\d:\d\d:\d\d.*?)(?:\s+(?:
 _SCALES = {"gpu_util": 1, "temperature": 1, "power": 1, "power_limit": 1, "mem_used": MIB, "mem_total": MIB}
 
 
-def read(text: Text, hints: Hints) -> Log:
+def read(text: LogText, hints: Hints) -> Log:
     """Read each GPU's row, with the host and the time from the title above its round."""
     found, titles = extract(text.lines, _ROW), extract(text.lines, _TITLE)
     if found.empty:

@@ -14,8 +14,8 @@ from gpuwidget.errors import Error
 from gpuwidget.logs.columns import Column, columns_of
 from gpuwidget.logs.hints import Hints
 from gpuwidget.logs.log import Log, tabular_log
-from gpuwidget.logs.table import Table
-from gpuwidget.logs.text import Text, joined
+from gpuwidget.logs.table import LogTable
+from gpuwidget.logs.text import LogText, joined
 
 TOOL = "intel_gpu_top"
 CSV_HEADER = r"\bfreq mhz (req|act)\b|\brc6 %"
@@ -26,9 +26,9 @@ _SAMPLE_START = re.compile(r'\{\s*"(?:period|frequency|interrupts|rc6|power|imc-
 _LONGEST_SAMPLE = 1 << 18
 
 
-def read_csv(text: Text, hints: Hints) -> Log:
+def read_csv(text: LogText, hints: Hints) -> Log:
     """Read the output of -c, which has no times."""
-    table = Table(text, CSV_HEADER)
+    table = LogTable(text, CSV_HEADER)
     engines = sorted({h.key for layout in table.layouts for h in layout if _ENGINE.fullmatch(h.key)})
     rows = table.read([*columns_of(TOOL), *(Column(engine, engine, "%") for engine in engines)])
     rows["gpu_util"] = rows[engines].max(axis=1)
@@ -37,7 +37,7 @@ def read_csv(text: Text, hints: Hints) -> Log:
     return tabular_log(table, rows, TOOL, "intel", interval=text.echoed_number(rf"{TOOL}\b.*\s-s") / 1000)
 
 
-def read_json(text: Text, hints: Hints) -> Log:
+def read_json(text: LogText, hints: Hints) -> Log:
     """Read the output of -J, whose samples give their own length."""
     samples = list(map(_row, _objects(joined(text.lines).lower())))
     rows = pd.DataFrame([row for row in samples if row["dt"] > 0])

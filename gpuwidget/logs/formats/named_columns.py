@@ -17,8 +17,8 @@ from gpuwidget.logs.formats import nvidia_dmon
 from gpuwidget.logs.hints import Hints
 from gpuwidget.logs.log import Log, tabular_log
 from gpuwidget.logs.numbers import is_ratio
-from gpuwidget.logs.table import Table
-from gpuwidget.logs.text import Text, matches
+from gpuwidget.logs.table import LogTable
+from gpuwidget.logs.text import LogText, matches
 from gpuwidget.metrics import METRICS
 from gpuwidget.sources.dcgm import fields as dcgm
 from gpuwidget.units import MIB
@@ -48,27 +48,27 @@ _USUAL_PEAKS = {
 """For each of these columns: nvidia-smi's unit, and the range in which the column's peak lies in that unit."""
 
 
-def read_nvidia(text: Text, hints: Hints) -> Log:
+def read_nvidia(text: LogText, hints: Hints) -> Log:
     """Read the rows under nvidia-smi's own header, or under `text.columns`."""
-    table = Table(text, NVIDIA_HEADER)
+    table = LogTable(text, NVIDIA_HEADER)
     return _log(table, table.read(columns_of()), "nvidia-smi")
 
 
-def may_be_about_gpus(head: Text) -> bool:
+def may_be_about_gpus(head: LogText) -> bool:
     """Whether a file that has no tool's header shows any sign of measuring GPUs."""
     return head.has(f"{_NVIDIA_ROW}|{_COMMAND}") or any(
         re.search(_ABOUT_GPUS, line, re.IGNORECASE) for line in _script_headers(head)
     )
 
 
-def read_other(text: Text, hints: Hints) -> Log:
+def read_other(text: LogText, hints: Hints) -> Log:
     """Go by `columns=`, else by a saved command line, else by the header's names that can mean only one thing."""
     commands = text.lines.take(text.find(_COMMAND)[:1]).to_pylist()
     if typed := hints.columns or "".join(commands):
         return _read_by_columns(text, typed, hints)
     if not (headers := _script_headers(text)):
         raise Error(f"{text.path} has no header that says what its columns measure; {GIVE_COLUMNS}")
-    table = Table(text, "|".join(rf"^\Q{header}\E$" for header in headers))
+    table = LogTable(text, "|".join(rf"^\Q{header}\E$" for header in headers))
     rows = table.read(columns_of())
     from_nvidia = any(matches(text.lines.take(rows["line"].to_numpy()[:100]), _NVIDIA_ROW))
     # To a script, memory utilization may be fullness, a load may be a fraction, and a size may be in any unit.
@@ -93,7 +93,7 @@ def read_other(text: Text, hints: Hints) -> Log:
     return log
 
 
-def _log(table: Table, rows: pd.DataFrame, tool: str) -> Log:
+def _log(table: LogTable, rows: pd.DataFrame, tool: str) -> Log:
     if not any(name in rows for name in METRICS):
         raise Error(f"{table.text.path} has no column that surely measures GPU use; {GIVE_COLUMNS}")
     log = tabular_log(table, rows, tool, "nvidia")
@@ -107,7 +107,7 @@ def _log(table: Table, rows: pd.DataFrame, tool: str) -> Log:
     return log
 
 
-def _script_headers(text: Text) -> list[str]:
+def _script_headers(text: LogText) -> list[str]:
     """The distinct lines that have no number for a cell, and name a metric."""
     lines = text.lines.take(text.find(r"^[^=|]*$|^[^=|][^=]*\|"))
     candidates = pc.unique(lines.filter(~matches(lines, _NUMBER_CELL)))[:500].to_pylist()
@@ -134,7 +134,7 @@ def _in_another_unit(name: str, column: "pd.Series[float]", from_nvidia: bool) -
     return bool(values.max() > high or (values.max() <= low and suspect))
 
 
-def _read_by_columns(text: Text, columns: str | Sequence[str], hints: Hints) -> Log:
+def _read_by_columns(text: LogText, columns: str | Sequence[str], hints: Hints) -> Log:
     """`columns` is a list, a query string, a whole command line, or dmon's header."""
     typed = columns if isinstance(columns, str) else ",".join(columns)
     query = re.split("--query-gpu[= ]", typed, flags=re.IGNORECASE)[-1]

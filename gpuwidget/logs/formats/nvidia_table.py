@@ -11,7 +11,7 @@ from gpuwidget.errors import Error
 from gpuwidget.logs.hints import Hints
 from gpuwidget.logs.identity import rounds
 from gpuwidget.logs.log import Layout, Log, tabular_log
-from gpuwidget.logs.text import Integers, Strings, Text, extract, matches
+from gpuwidget.logs.text import Integers, LogText, Strings, extract, matches
 from gpuwidget.units import MIB
 
 HEADER = r"\|\s*NVIDIA-SMI\s+\d|\bGPU[- ]Util\.?\s+Compute M\."
@@ -40,7 +40,7 @@ _READINGS = {
 }
 
 
-def read(text: Text, hints: Hints) -> Log:
+def read(text: LogText, hints: Hints) -> Log:
     """Read every snapshot's boards, slices and processes."""
     boxed = np.flatnonzero(matches(text.lines, r"\|.*\||\+-{3}"))
     numbers = boxed[matches(text.lines.take(boxed), r"\w")]

@@ -18,8 +18,8 @@ def is_being_written(journal: Path, state: JournalState) -> bool:
 
 
 def writer_is_gone(state: JournalState, silence: float) -> bool:
-    """`silence` is the seconds since the journal last grew."""
-    overdue = silence - 2 * float(state.info.get("interval") or 1)
+    """Whether a journal's supervisor has ended. `silence` is the seconds since the journal last grew."""
+    overdue = silence - 2 * state.interval
     if overdue < SHORTEST_SILENCE:
         return False
     if state.writer.get("host") != socket.gethostname():

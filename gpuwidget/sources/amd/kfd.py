@@ -32,7 +32,7 @@ class Topology(NamedTuple):
 
 
 def read_topology(buses: Collection[str]) -> Topology:
-    """`buses` are the PCI addresses of the cards that the nodes may belong to."""
+    """Read KFD's nodes. `buses` are the PCI addresses of the cards that the nodes may belong to."""
     folder = sysfs.rooted(f"{_KFD}/topology/nodes")
     nodes, denied = [], 0
     for name in sysfs.names(folder, r"\d+"):

@@ -15,7 +15,7 @@ def rooted(path: str) -> str:
 
 
 def read(path: str) -> str:
-    """Raises OSError, for callers to whom the kind of failure matters."""
+    """A file's content. It raises OSError, for callers to whom the kind of failure matters."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         return os.read(descriptor, 16384).decode(errors="replace").strip()
