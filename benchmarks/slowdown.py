@@ -12,6 +12,7 @@ CASES = {
     "alone": None,
     "sidebar": WATCH,
     "widget": WATCH,
+    "widget without stacks": WATCH.replace("watch()", "watch(stacks=False)"),  # what the widget itself costs
     "sidebar and recording": WATCH + RECORD,
     "widget and recording": WATCH + RECORD,
 }

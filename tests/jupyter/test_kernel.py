@@ -6,6 +6,7 @@ import psutil
 import pytest
 from jupyter_client import KernelManager
 
+import gpuwidget as gw
 from tests.analysis.runs import HEALTHY, one
 from tests.helpers import wait_for
 from tests.jupyter.kernel import Kernel, shown_panels
@@ -85,3 +86,17 @@ def test_displaying_recordings_leaks_no_thread_and_no_widget(start_kernel, path)
     assert kernel.value(counts) == (threads, widgets)
     kernel.run("for _ in range(25): display(recording)")
     assert kernel.value(counts) == (threads, 10 * widgets)
+
+
+def test_the_picture_of_a_followed_job_is_renewed_when_it_ends_while_no_cell_runs(start_kernel, path):
+    kernel = start_kernel()
+
+    def picture():
+        message = kernel.client.get_iopub_msg(timeout=90)
+        return message["msg_type"] == "update_display_data" and message["content"]["data"]["text/plain"]
+
+    with gw.record(path, interval=0.2):
+        kernel.run(f"import gpuwidget as gw; gw.watch({str(path)!r});")
+        assert "while the run went on" in wait_for(picture, 120)
+    final = wait_for(picture, 120)
+    assert not [words for words in ("went on", "running", "interrupted") if words in final]
