@@ -30,6 +30,7 @@ from gpuwidget.live.rows import add_to
 from gpuwidget.metrics import ACTIVITY
 from gpuwidget.recording.clock import Floats
 from gpuwidget.recording.excerpt import excerpt_between
+from gpuwidget.recording.model import Recording
 from gpuwidget.units import quantity
 
 WINDOW_SECONDS = 8.0
@@ -39,7 +40,7 @@ STALL_WINDOWS = (18.0, 120.0)
 LONGEST_WINDOW = 300.0
 SHORTEST_CELL = 10.0
 LONGEST_START = 60.0
-"""Until a cell has used a GPU or counted a step, this much of it is taken for its start-up."""
+"""Until a cell or a job has used a GPU or counted a step, this much of it is taken for its start-up."""
 _LOADING_SECONDS = 5.0
 """A GPU may be active for this long during a start-up, as when the model is copied to it."""
 _LEVELS = ("idle", "low-utilization", "straggler")
@@ -94,7 +95,7 @@ def _is_wait(finding: Finding) -> bool:
 
 
 def _is_starting(figures: Figures, limits: Thresholds) -> bool:
-    """Whether a cell has done nothing so far but prepare its work. A bar counts preparations too."""
+    """Whether a cell or a job has done nothing so far but prepare its work. A bar counts preparations too."""
     speed = figures.main_speed
     activity = (device.series(name) for device in figures.timeline.devices for name in ("busy", "sm_active"))
     return (
@@ -116,6 +117,7 @@ class LiveDiagnosis:
         self._level_findings: list[Finding] = []
         self._level_seconds = 0.0
         self._judged_levels: Floats = np.empty(0)
+        self._stretch: Recording
         self._forecast: str | None = None
         self._situations: dict[str, object] = {}
 
@@ -166,6 +168,19 @@ class LiveDiagnosis:
             add_to(totals, rows)
         return totals.by_device(self._run.working, end - start)[0][:, [COLUMN[name] for name in ACTIVITY]]
 
+    def _recent(self, start: float) -> Recording:
+        """As much of the present stretch as any window needs. Building it costs more than judging it."""
+        run = self._run
+        if self._changed("recent", start, run.now):
+            self._stretch = run.recent(max(start, run.now - max(2 * self._width, STALL_WINDOWS[-1])))
+        return self._stretch
+
+    def _since(self, start: float, seconds: float) -> Figures:
+        """The figures of the present stretch's last seconds."""
+        run = self._run
+        first = max(start, run.now - seconds, run.history.merged_until)
+        return Figures(excerpt_between(self._recent(start), first, run.now))
+
     def _of_earlier(self, cell: Entry | None) -> _Verdict:
         """A finished cell is judged once more when its last samples are in."""
         if cell is None:
@@ -193,8 +208,9 @@ class LiveDiagnosis:
         if not self._changed("waits", start, run.now // (2 if age < 2 * self._width else self._width)):
             return self._waits
         self._waits, self._starting, self._in_step = _Verdict(), False, False
-        if run.has_reports or (cell and age < LONGEST_START):
-            figures, limits = Figures(run.window(max(start, run.now - window), run.now)), self._limits
+        young = age < LONGEST_START and (cell is not None or not self._of_this_kernel)
+        if run.has_reports or young:
+            figures, limits = self._since(start, window), self._limits
             found = find(figures, limits) if run.has_reports else []
             if lost := {one.cause for one in self._shown.findings if _is_wait(one)} - {
                 one.cause for one in found
@@ -203,7 +219,7 @@ class LiveDiagnosis:
                 found += [one for one in find(figures, lenient) if one.cause in lost]
             subject = _subject(cell, min(age, window))
             self._waits = _Verdict(subject, list(filter(_is_wait, found)), describe_breakdown(figures))
-            self._starting = cell is not None and age < LONGEST_START and _is_starting(figures, limits)
+            self._starting = young and _is_starting(figures, limits)
             self._in_step = figures.timeline.ranks_in_step
         return self._waits
 
@@ -237,8 +253,7 @@ class LiveDiagnosis:
     def _of_last_seconds(self, start: float) -> tuple[list[Finding], float]:
         """What the devices show by themselves, and the seconds that this rests on."""
         now, width = self._run.now, self._width
-        earliest = max(start, now - max(2 * width, STALL_WINDOWS[-1]))
-        recent = self._run.recent(earliest)
+        recent = self._recent(start)
         # Without these the rules give each device's own symptom, which is cheaper and steadier.
         recent = replace(recent, stacks=recent.stacks[:0], work=recent.work[:0])
 

@@ -42,6 +42,15 @@ def test_idle_is_said_only_during_a_cell_and_goes_under_load(journal):
     assert page.headlines == ""
 
 
+def test_a_followed_job_has_a_start_up_too(journal):
+    written = journal()
+    page = written.page("follow")
+    written.run(30, IDLE, page)
+    assert page.headlines == ""
+    written.run(40, IDLE, page)
+    assert "idle" in page.headlines
+
+
 def test_copying_the_model_does_not_end_a_cells_start_up(journal):
     written = journal()
     written.use(0)
