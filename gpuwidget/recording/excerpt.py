@@ -16,7 +16,7 @@ from gpuwidget.units import quantity
 
 UNWINDING_SECONDS = 1.0
 """A span that ended longer than this before the run did is untouched by how the run ended."""
-_ENDING = ("failure", "exit_status", "out_of_memory", "ended")
+_ENDING = ("failure", "exit_status", "exception", "out_of_memory", "ended")
 _PEAKS = ["allocated_peak", "reserved_peak"]
 _ALLOCATOR_LAG = 0.02
 """An allocator that is read at the edge of a span tells of the moment before."""

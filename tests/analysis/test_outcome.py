@@ -3,9 +3,10 @@
 import pytest
 
 import gpuwidget as gw
+from gpuwidget.analysis.outcome import outcome
 from gpuwidget.analysis.runs.quick_list import list_folder
 from gpuwidget.report.summary import summary_text
-from tests.analysis.runs import HEALTHY, one
+from tests.analysis.runs import HEALTHY, gpu, one, run
 from tests.live.journals import BUSY, Journal
 
 SIGTERM = {"failure": "exit status 143", "exit_status": 143}
@@ -45,6 +46,13 @@ def test_every_surface_gives_one_outcome(tmp_path, sealed, info, cut_short, stat
     assert written.page("follow").status["state"] == state
     assert gw.runs(tmp_path)["state"].tolist() == [state] == [comparison.table["state"]["run"]]
     assert not trouble or trouble in comparison.verdict
+
+
+def test_a_span_that_failed_earlier_is_not_given_the_exception_that_ended_the_run():
+    ending = {"failure": "exit status 1", "exception": "KeyboardInterrupt"}
+    spans = [{"name": "load", "start": 0, "end": 10, "error": "ValueError"}]
+    found = outcome(run({gpu(): HEALTHY}, spans=spans, info=ending).during("load"))
+    assert (found.state, found.cause) == ("failed", "ValueError")
 
 
 def test_a_running_job_is_running_everywhere(tmp_path):

@@ -91,10 +91,12 @@ def _memory_use(device: SampledDevice, own: list[pd.DataFrame]) -> MemoryUse:
         return MemoryUse(math.nan, math.nan)  # the context's size is unknown too
     held = float(used.values.max())
     rose = [rows for rows in own if rows["allocated_peak"].notna().any()]
+    # Reserves that never fitted side by side are those of processes that ran one after another, and do not add up.
+    if len(own) > 1 and np.sum([_as_of(rows, "reserved", used.elapsed) for rows in own], axis=0).max() > held:
+        largest_peak = max((rows["allocated_peak"].max() for rows in rose), default=0.0)
+        return MemoryUse(max(held, largest_peak), held, grabbed=_looks_grabbed(used, own, device))
     if not rose:
-        others_only = bool(own) and all(rows["framework"].iloc[0] != "jax" for rows in own)
-        grabbed = not others_only and _looks_grabbed(used, device.facts["mem_total"])
-        return MemoryUse(held, held, grabbed=grabbed, ceiling=_ceiling(own, held))
+        return MemoryUse(held, held, grabbed=_looks_grabbed(used, own, device), ceiling=_ceiling(own, held))
     allocated = largest_reserve = 0.0
     reserved = np.zeros(len(used.dt))
     for rows in own:
@@ -139,7 +141,9 @@ def _growth(timeline: Timeline, device: SampledDevice, own: list[pd.DataFrame]) 
     present = np.flatnonzero(levels >= levels.max() / 20)
     if not len(present):
         return None
-    times, levels = used.elapsed[present[0] : present[-1] + 1], levels[present[0] : present[-1] + 1]
+    # Memory that was freed altogether in between was an earlier program's, as in a sweep of batch sizes.
+    last_program = np.split(present, np.flatnonzero(np.diff(present) > 1) + 1)[-1]
+    times, levels = used.elapsed[last_program], levels[last_program]
     warm = times >= times[0] + _WARM_UP * (times[-1] - times[0])
     least = max(128 * MIB, 0.01 * np.nan_to_num(device.facts["mem_total"]))
     return _steady_rise(times[warm], np.maximum.accumulate(levels)[warm], least)
@@ -183,9 +187,11 @@ def _ceiling(reports: list[pd.DataFrame], held: float) -> float:
     return float(held - spare) if spare > 0 and all(row["elapsed"] <= 0 for row in last) else math.inf
 
 
-def _looks_grabbed(used: Series, total: float) -> bool:
-    """Three quarters of the device and a context, taken in one step and never varying."""
-    peak = used.values.max()
+def _looks_grabbed(used: Series, reports: list[pd.DataFrame], device: SampledDevice) -> bool:
+    """Whether the memory is JAX's grab: three quarters of the device and a context, taken at once and kept."""
+    if reports and all(rows["framework"].iloc[0] != "jax" for rows in reports):
+        return False
+    peak, total = used.values.max(), device.facts["mem_total"]
     if not -0.02 * total <= peak - JAX_GRAB * total <= _LARGEST_CONTEXT:
         return False
     started = used.values[used.values > _LARGEST_CONTEXT]

@@ -49,6 +49,13 @@ def test_a_peak_is_credited_only_where_it_rose():
     assert needs(recording) == needs(recording.during("big").during("big")) == [(18.5, "torch")]
 
 
+def test_processes_add_up_only_if_they_held_their_memory_at_one_time():
+    allocators = [row(24 * pid + 1, 8, 9, pid=pid) for pid in range(4)]
+    one_after_another = holding(9.5, allocators)
+    assert (needs(one_after_another), one_after_another.findings()) == ([(9.5, None)], [])
+    assert needs(holding(np.minimum(SECOND // 24 + 1, 4) * 9.5, allocators)) == [(34, "torch")]
+
+
 def test_ranks_with_their_own_masks_are_found_by_their_pids():
     gpus = [gpu(number, ordinal=number) for number in range(2)]
     loads = {device: {"mem_used": 11 * GIB} for device in gpus}
@@ -87,3 +94,9 @@ def test_running_out_of_memory_is_known_by_the_exceptions_type():
     recording = holding(39, None, spans=spans)
     assert [ran_out_of_memory(recording.during(name)) for name in ("big", "ok")] == [True, False]
     assert not ran_out_of_memory(holding(39, None, info={"failure": "MemoryError"}))
+
+
+def test_ever_larger_programs_one_after_another_are_no_leak():
+    sweep = np.where(SECOND % 20 < 3, 0, 4 * (SECOND // 20 + 1))
+    assert holding(sweep, []).findings() == []
+    assert [one.code for one in holding(np.maximum.accumulate(sweep), []).findings()] == ["memory-growth"]
