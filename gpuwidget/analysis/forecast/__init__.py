@@ -98,7 +98,8 @@ def forecast(
         "growing": bool(memory.growth),
         "mend_first": (wait := to_mend_first(find(figures) if findings is None else findings)) and wait.cause,
     }
-    return advised(_table(rows, model, own, notes, facts), model, site or current_site(), memory.held)
+    table = _table(rows, model, own, notes, facts)
+    return advised(table, model, site or current_site(), memory.held, figures.seconds)
 
 
 def forecast_from_runs(
@@ -158,7 +159,8 @@ def forecast_from_runs(
     facts["kubernetes"] = any(run.recording.info.get("kubernetes") for _, run in each)
     table = _table(rows, model, own, notes, facts)
     table["measured"] = [profile in measured for profile in rows]
-    return advised(table, model, site or current_site(), memory.held)
+    seconds = max(run.seconds for profile, run in each if profile == own)
+    return advised(table, model, site or current_site(), memory.held, seconds)
 
 
 def recommend(table: pd.DataFrame) -> str:

@@ -19,8 +19,12 @@ _WIDEST = 2.1
 _OPENINGS = {"fits": "Fits", "may fit": "May fit", "unknown": "If it fits"}
 
 
-def advised(table: pd.DataFrame, model: Model, site: Site, held: float) -> pd.DataFrame:
-    """The table with `cost`, `offered` and `rate`, and with the advice in its `attrs`. The run `held` so many bytes."""
+def advised(table: pd.DataFrame, model: Model, site: Site, held: float, seconds: float) -> pd.DataFrame:
+    """The table with `cost`, `offered` and `rate`, and with the advice in its `attrs`.
+
+    The baseline's run `held` so many bytes and took so many `seconds`, which the advised partition must allow.
+    """
+    site = site.for_job_of_at_least(seconds * table["slowdown"].fillna(1).max())
     offers = {offer.name: offer for offer in site.offers_for(model.name)}
     baseline = table.attrs["baseline"]
     prices = {name: offer.price for name, offer in offers.items() if offer.price is not None}
@@ -50,7 +54,8 @@ def advised(table: pd.DataFrame, model: Model, site: Site, held: float) -> pd.Da
         sentence += f" The site file has no offer for the {model.name}, so cost is the share of a GPU."
     if facts["kubernetes"] and (profile := choice or measure_next):
         sentence += f" On Kubernetes, ask for {kubernetes_resource(profile)}: 1."
-    advice = "\n".join(filter(None, (sentence, None if facts["kubernetes"] else offer.line)))
+    line = offer.line_for(seconds * table["slowdown"].fillna(1).get(offer.name, 1))
+    advice = "\n".join(filter(None, (sentence, None if facts["kubernetes"] else line)))
     table.attrs |= {"choice": choice, "measure_next": measure_next, "recommendation": advice}
     return table
 

@@ -11,6 +11,8 @@ import gpuwidget as gw
 from gpuwidget.analysis import forecast
 from gpuwidget.analysis.figures import Figures
 from gpuwidget.analysis.forecast import recommend
+from gpuwidget.offers import Offer, Site, using_site
+from gpuwidget.offers.partitions import Partition
 from gpuwidget.profiles import MODELS
 from gpuwidget.units import GIB, MIB
 from tests.analysis.runs import gpu, one, run, sliced
@@ -268,6 +270,14 @@ def site(tmp_path, monkeypatch):
         monkeypatch.setenv("GPUWIDGET_CONFIG", str(tmp_path / "site.toml"))
 
     return write
+
+
+@pytest.mark.parametrize(("longest", "ending"), [(3600, "\n#SBATCH -p long"), (60, "compare.")])
+def test_the_line_names_a_partition_in_which_the_run_can_finish(longest, ending):
+    limits = {"debug": Partition("debug", 30), "long": Partition("long", longest)}
+    offers = tuple(Offer(gpu="A100", profile="2g.10gb", sbatch=f"-p {name}") for name in limits)
+    with using_site(Site(offers=offers, partitions=limits)):
+        assert recommend(one(**LIGHT).forecast()).endswith(ending)
 
 
 def test_advice_names_what_is_offered_with_its_price_and_line(site):
