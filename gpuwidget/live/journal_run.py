@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from gpuwidget.analysis.figures.totals import Totals
-from gpuwidget.analysis.timeline.devices import busy_of, in_use
+from gpuwidget.analysis.timeline.devices import busy_of
 from gpuwidget.devices import is_context
 from gpuwidget.journal import protocol
 from gpuwidget.journal.follower import CHUNK_BYTES, JournalFollower, RowLines
@@ -40,6 +40,7 @@ from gpuwidget.recording.info import RunInfo
 from gpuwidget.recording.journal_reader import check_header, parse_rows
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.process_log import ProcessLog, still_telling
+from gpuwidget.recording.speed import in_use
 from gpuwidget.recording.suspension import find_suspensions
 from gpuwidget.recording.working import working_devices
 

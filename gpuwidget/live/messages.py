@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from gpuwidget.analysis.timeline.work import Speed
 from gpuwidget.devices import short_name
 from gpuwidget.journal.state import DeviceState, from_nodes
 from gpuwidget.live.entries import Entry
@@ -15,6 +14,7 @@ from gpuwidget.live.work import CHART_DELAY
 from gpuwidget.masking import mask_code
 from gpuwidget.metrics import ACTIVITY, BUSY, METRICS, THROTTLE_REASONS
 from gpuwidget.recording.clock import SpanClock
+from gpuwidget.recording.speed import Speed
 from gpuwidget.units import FORMATS
 
 Message = tuple[dict[str, Any], list[bytes]]

@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpuwidget.analysis.timeline.work import (
+from gpuwidget.live.history import History
+from gpuwidget.recording import schema
+from gpuwidget.recording.clock import Floats, SpanClock
+from gpuwidget.recording.speed import (
     Speed,
     WorkRows,
     rates_over_time,
@@ -17,9 +20,6 @@ from gpuwidget.analysis.timeline.work import (
     training_rows,
     undisturbed,
 )
-from gpuwidget.live.history import History
-from gpuwidget.recording import schema
-from gpuwidget.recording.clock import Floats, SpanClock
 
 MOST_ROWS = 400_000
 """Of one unit. That is days for one process; beyond it, the older rows are added up in coarser steps."""

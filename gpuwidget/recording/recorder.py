@@ -24,7 +24,7 @@ from gpuwidget.masking import command_facts
 from gpuwidget.options import DeviceChoice, Options, check_options
 from gpuwidget.out_of_memory import error_name
 from gpuwidget.recording import files
-from gpuwidget.sampling.client.poller import Latest, Poller, latest_of
+from gpuwidget.recording.latest import Latest, Poller, latest_of
 from gpuwidget.sampling.client.session import Session
 from gpuwidget.text import storable, valid_text
 from gpuwidget.threads import signals_blocked
@@ -182,7 +182,7 @@ class Recorder(Poller):
         return self.running
 
     def _final_values(self) -> Latest:
-        return latest_of(self.recording.samples)
+        return latest_of(self.recording)
 
     @property
     def recording(self) -> "Recording":

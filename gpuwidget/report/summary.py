@@ -14,12 +14,12 @@ from gpuwidget.analysis.naming import device_names, fraction, listed
 from gpuwidget.analysis.post_mortem import post_mortem
 from gpuwidget.analysis.thresholds import Thresholds
 from gpuwidget.analysis.timeline.parts import PARTS
-from gpuwidget.analysis.timeline.work import Speed
 from gpuwidget.errors import Error
 from gpuwidget.metrics import METRICS
 from gpuwidget.offers import current_site
 from gpuwidget.recording import schema
 from gpuwidget.recording.model import Recording
+from gpuwidget.recording.speed import Speed
 from gpuwidget.report.charts import SUMMARY_METRICS, over_time
 from gpuwidget.report.document import (
     Block,

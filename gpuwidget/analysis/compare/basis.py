@@ -12,7 +12,9 @@ import numpy as np
 from gpuwidget.analysis.compare.groups import REPEAT_TAGS, tag_value
 from gpuwidget.analysis.figures import Figures
 from gpuwidget.analysis.naming import listed, quoted
-from gpuwidget.analysis.timeline.work import (
+from gpuwidget.errors import Error
+from gpuwidget.recording.model import Recording
+from gpuwidget.recording.speed import (
     STEP_UNITS,
     Speed,
     covered_by,
@@ -20,8 +22,6 @@ from gpuwidget.analysis.timeline.work import (
     rows_inside,
     steady,
 )
-from gpuwidget.errors import Error
-from gpuwidget.recording.model import Recording
 from gpuwidget.units import quantity
 
 REPEATED = 5

@@ -14,11 +14,11 @@ from gpuwidget.analysis.figures.totals import Totals, mean_of_known
 from gpuwidget.analysis.naming import device_names, listed
 from gpuwidget.analysis.outcome import Outcome, outcome, ran_out_of_memory
 from gpuwidget.analysis.timeline import Timeline
-from gpuwidget.analysis.timeline.work import Speed
 from gpuwidget.errors import Error
 from gpuwidget.metrics import BUSY, METRICS
 from gpuwidget.recording.clock import INSIDE, Floats, SpanClock
 from gpuwidget.recording.model import Recording
+from gpuwidget.recording.speed import Speed
 from gpuwidget.units import quantity
 
 

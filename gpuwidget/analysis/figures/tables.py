@@ -9,9 +9,9 @@ import pandas as pd
 from gpuwidget.analysis.timeline import Timeline
 from gpuwidget.analysis.timeline.parts import PARTS, Lane
 from gpuwidget.analysis.timeline.stacks import Lines, Place, main_line, merged
-from gpuwidget.analysis.timeline.work import steady, undisturbed
 from gpuwidget.recording.clock import SpanClock
 from gpuwidget.recording.schema import TEXT, conform
+from gpuwidget.recording.speed import steady, undisturbed
 
 HOST_PARTS = ("data", "checkpoint", "python", "io", "gpu_call")
 """The parts in which the GPU waits for its own rank's Python once the work has begun."""

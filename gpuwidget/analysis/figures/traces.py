@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuwidget.analysis.timeline import Timeline
-from gpuwidget.analysis.timeline.work import rates_over_time, undisturbed
 from gpuwidget.metrics import METRICS
 from gpuwidget.recording.clock import Floats
 from gpuwidget.recording.model import Recording
+from gpuwidget.recording.speed import rates_over_time, undisturbed
 
 _LEAST_COVER = 0.2
 """A step of the grid is a gap if samples cover less than this much of it, or of one sample if that is shorter."""

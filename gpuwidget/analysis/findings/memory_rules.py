@@ -2,7 +2,7 @@
 
 from gpuwidget.analysis.findings.evidence import DeviceEvidence, Symptom
 from gpuwidget.analysis.naming import percent
-from gpuwidget.analysis.timeline.work import STEP_UNITS
+from gpuwidget.recording.speed import STEP_UNITS
 from gpuwidget.units import quantity
 
 

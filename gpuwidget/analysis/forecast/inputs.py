@@ -9,10 +9,10 @@ from gpuwidget.analysis.forecast.scaling import Load
 from gpuwidget.analysis.naming import listed
 from gpuwidget.analysis.thresholds import Thresholds
 from gpuwidget.analysis.timeline.devices import SampledDevice
-from gpuwidget.analysis.timeline.work import undisturbed
 from gpuwidget.errors import Error
 from gpuwidget.profiles import MODELS, PROFILE, Model, Profile, family_models, find_model
 from gpuwidget.recording.model import Recording
+from gpuwidget.recording.speed import undisturbed
 from gpuwidget.units import quantity
 
 

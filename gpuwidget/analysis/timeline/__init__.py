@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpuwidget.analysis.timeline import work
-from gpuwidget.analysis.timeline.devices import Columns, SampledDevice, in_use, sampled_devices
+from gpuwidget.analysis.timeline.devices import Columns, SampledDevice, sampled_devices
 from gpuwidget.analysis.timeline.parts import Lane, split_time
 from gpuwidget.analysis.timeline.stacks import Stacks
-from gpuwidget.analysis.timeline.work import WORK_ROW, Speed, WorkRows
+from gpuwidget.recording import speed
 from gpuwidget.recording.clock import SpanClock
 from gpuwidget.recording.model import Recording
+from gpuwidget.recording.speed import WORK_ROW, Speed, WorkRows
 from gpuwidget.recording.suspension import suspensions
 
 _SPINNING = 0.75
@@ -46,7 +46,7 @@ class Timeline:
     def gpu_in_use(self) -> SpanClock:
         """The time in which some working device may have been at work."""
         rows = np.concatenate([np.zeros(0, np.intp), *(device.rows for device in self.devices)])
-        rows = rows[in_use(self.columns["busy"][rows], self.columns["mem_used"][rows])]
+        rows = rows[speed.in_use(self.columns["busy"][rows], self.columns["mem_used"][rows])]
         return SpanClock.covering(self.columns["elapsed"][rows], self.columns["dt"][rows])
 
     @cached_property
@@ -59,7 +59,7 @@ class Timeline:
     @cached_property
     def counting(self) -> SpanClock:
         """The time in which the program counted work of any unit, in training or in evaluation."""
-        return work.covered_by(np.concatenate([np.zeros(0, WORK_ROW), *self._work.values()]))
+        return speed.covered_by(np.concatenate([np.zeros(0, WORK_ROW), *self._work.values()]))
 
     @cached_property
     def between_cells(self) -> SpanClock:
@@ -76,7 +76,7 @@ class Timeline:
         inner = np.column_stack(
             [np.minimum(pauses[:, 0] + margin, middles), np.maximum(pauses[:, 1] - margin, middles)]
         )
-        signs = [self.gpu_busy, *map(work.covered_by, self._work.values())]
+        signs = [self.gpu_busy, *map(speed.covered_by, self._work.values())]
         background = np.max([np.diff(sign(inner))[:, 0] for sign in signs], axis=0)
         return SpanClock(pauses[background <= 0.2 * np.diff(inner)[:, 0]])
 
@@ -89,13 +89,13 @@ class Timeline:
     @cached_property
     def speeds(self) -> list[Speed]:
         """The training's speed in each unit, the main one first. It is empty if the run counted no work."""
-        return work.speeds(self._work, self.suspended, self.gpu_in_use) if self._work else []
+        return speed.speeds(self._work, self.suspended, self.gpu_in_use) if self._work else []
 
     @cached_property
     def ranks_in_step(self) -> bool:
         """Whether the run has several ranks that took their steps together, and so wait for each other."""
         ranked = [rows[~np.isnan(rows["rank"]) & ~rows["evaluating"]] for rows in self._work.values()]
-        return any(work.in_step(rows, "rank") for rows in ranked if len(rows))
+        return any(speed.in_step(rows, "rank") for rows in ranked if len(rows))
 
     @cached_property
     def lanes(self) -> list[Lane]:
@@ -109,7 +109,7 @@ class Timeline:
 
     @cached_property
     def _work(self) -> dict[str, WorkRows]:
-        return work.rows_by_unit(self.recording.work)
+        return speed.rows_by_unit(self.recording.work)
 
     @property
     def _training(self) -> WorkRows:
@@ -121,7 +121,7 @@ class Timeline:
             [self._training[:0], *(rows[rows["evaluating"]] for rows in self._work.values())]
         )
         rows = rows[:0] if self._training["evaluating"].any() else rows
-        return work.covered_by(rows if lane.rank is None else rows[rows["rank"] == lane.rank])
+        return speed.covered_by(rows if lane.rank is None else rows[rows["rank"] == lane.rank])
 
     def _lanes_of_ranks(self) -> Iterator[Lane]:
         stacks, training = self.stacks.rows, self._training
@@ -134,7 +134,7 @@ class Timeline:
         for rank, own in members.groupby("rank"):
             node = own["node"].iloc[0]
             # A process learns its rank only some time after it starts.
-            processes = work.process_keys(own)
+            processes = speed.process_keys(own)
             yield Lane(
                 self._device_of(node, own["pid"]),
                 int(own["rank"].iloc[0]),
@@ -182,7 +182,7 @@ class Timeline:
     def _reporting_processes(self) -> pd.DataFrame:
         tables = (table[["node", "pid"]] for table in (self.recording.stacks, self.recording.work))
         found = pd.concat([table.drop_duplicates() for table in tables if len(table)])
-        return found.assign(key=work.process_keys(found))
+        return found.assign(key=speed.process_keys(found))
 
 
 def _find_waits_for_peers(lanes: list[Lane]) -> None:

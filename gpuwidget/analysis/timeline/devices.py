@@ -8,14 +8,10 @@ from numpy.typing import NDArray
 
 from gpuwidget.analysis.description import working_facts
 from gpuwidget.analysis.timeline.sharing import Owners, find_owners
-from gpuwidget.devices import SMALLEST_CONTEXT
 from gpuwidget.metrics import BUSY, METRICS
 from gpuwidget.recording.clock import Flags, Floats
 from gpuwidget.recording.excerpt import energy_rates
 from gpuwidget.recording.model import Recording
-
-_LEAST_BUSY = 1
-"""Percent. This is far below what findings call busy, because a program that barely uses its GPU still uses it."""
 
 
 class Series(NamedTuple):
@@ -56,11 +52,6 @@ class Series(NamedTuple):
 def busy_of(gpu_util: Floats, engine_active: Floats) -> Floats:
     """Busy is the first of the two metrics in `BUSY` where a device has it, and the second elsewhere."""
     return np.where(np.isnan(gpu_util), engine_active, gpu_util)
-
-
-def in_use(busy: Floats, memory: Floats) -> Flags:
-    """Whether each sample may show a program at work. An A100's slices report no activity, so memory must tell."""
-    return np.where(np.isnan(busy), ~(memory < SMALLEST_CONTEXT), busy >= _LEAST_BUSY)
 
 
 class Columns(dict[str, Floats]):

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from gpuwidget.analysis.timeline.devices import SampledDevice, Series
 from gpuwidget.analysis.timeline.stacks import ACTIVITIES, STACK_ROW, Lines, StackRows, Stacks
-from gpuwidget.analysis.timeline.work import WorkRows, covered_by
 from gpuwidget.recording.clock import Flags, Floats, SpanClock
+from gpuwidget.recording.speed import WorkRows, covered_by
 
 PARTS = (
     *("compute", "evaluate", "startup", "data", "checkpoint"),

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuwidget.analysis.timeline.work import process_keys
 from gpuwidget.recording.clock import Floats, SpanClock
 from gpuwidget.recording.model import Recording
+from gpuwidget.recording.speed import process_keys
 
 ACTIVITIES = ("data", "io", "python", "checkpoint", "peers", "compile", "gpu_call", "gpu_wait")
 STACK_ROW = np.dtype(

@@ -6,7 +6,7 @@ import pytest
 
 import gpuwidget as gw
 from gpuwidget.analysis.figures import Figures
-from gpuwidget.analysis.timeline.work import steady
+from gpuwidget.recording.speed import steady
 from tests.analysis.runs import HEALTHY, counted, gpu, run, stacked
 
 OURS = {"origin": "gpuwidget", "interval": 1}

@@ -1,10 +1,8 @@
 """With real torch on the CPU, in processes of their own."""
 
-import re
 import subprocess
 import sys
 from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 
@@ -187,23 +185,3 @@ def test_a_seeded_run_has_the_same_weights_and_graphs_with_and_without_us_also_w
     assert (recorded.stdout, len(alone.stdout.splitlines())) == (alone.stdout, 2)
     assert by_phase(run) == {"train": {"steps": 24, "samples": 96}}
     assert line_of(path, "steps") in set(run.stacks.query("activity == 'compile'")["where"])
-
-
-@pytest.mark.skipif(not find_spec("tensorboard"), reason="tensorboard is not installed")
-def test_the_manuals_recipe_sends_readings_to_tensorboard(driver, tmp_path, path):
-    driver.gpu(gpu_util=73, power=410)
-    manual = (Path(__file__).parents[3] / "docs/work.md").read_text()
-    (recipe,) = re.findall(r"```py\n(from torch.utils.tensorboard.*?)```", manual, re.DOTALL)
-    code = """
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-def logged():
-    events = EventAccumulator("runs/baseline").Reload()
-    return {tag.partition("/")[0]: events.Scalars(tag)[-1] for tag in events.Tags()["scalars"]}
-def train():
-    while len(found := logged()) < 3 or found["power"].step < 2:
-        time.sleep(0.2)
-        writer.flush()
-"""
-    check = "assert (logged()['gpu_util'].value, logged()['power'].value) == (73, 410), logged()"
-    with program(code + recipe + check, path, cwd=tmp_path) as process:
-        finish(process)

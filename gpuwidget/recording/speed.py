@@ -1,18 +1,22 @@
 """Which of the counted work is the training, and how fast it went.
 
-It takes plain arrays, so that a live panel and a finished recording get their speed from the same functions.
+It takes plain arrays and imports no pandas, so that `latest` in the user's process, a live panel and a finished
+recording all get their speed from the same functions.
 """
 
 import math
 import zlib
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
+from gpuwidget.devices import SMALLEST_CONTEXT
 from gpuwidget.recording.clock import Flags, Floats, SpanClock
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 STEP_UNITS = ("steps", "it", "batches", "batch", "iterations", "epochs")
 """Units that the ranks of one training run all count at once."""
@@ -31,6 +35,8 @@ WORK_ROW = np.dtype(
 WorkRows = NDArray[np.void]
 """Rows of `Recording.work` that have one unit, with the type `WORK_ROW`."""
 
+_LEAST_BUSY = 1
+"""Percent. This is far below what findings call busy, because a program that barely uses its GPU still uses it."""
 _WARM = 0.9
 """Work is still warming up while it goes at less than this fraction of its later rate."""
 _SAME_PACE = 1.25
@@ -70,25 +76,45 @@ class Speed(NamedTuple):
     """The time that `rate` rests on."""
 
 
-def process_keys(table: pd.DataFrame) -> NDArray[np.int64]:
+def process_keys(table: "pd.DataFrame") -> NDArray[np.int64]:
     """A number for each row's process, made from its `node` and `pid`."""
-    codes, nodes = pd.factorize(table["node"].fillna(""))
-    node_keys = np.array([zlib.crc32(node.encode()) for node in nodes], dtype=np.int64)
-    return np.asarray((node_keys[codes] << 31) + table["pid"].to_numpy(np.int64))
+    codes, nodes = table["node"].fillna("").factorize()
+    node_keys = np.array([_node_key(node) for node in nodes], dtype=np.int64)
+    return np.asarray(node_keys[codes] + table["pid"].to_numpy(np.int64))
 
 
-def rows_by_unit(work: pd.DataFrame) -> dict[str, WorkRows]:
+def rows_by_unit(work: "pd.DataFrame") -> dict[str, WorkRows]:
     """A table with the columns of `Recording.work`, as the arrays that this module takes."""
     if work.empty:
         return {}
     rows = np.empty(len(work), WORK_ROW)
     for name in _NUMBERS:
         rows[name] = work[name]
-    sources = pd.Index(SOURCES).get_indexer(pd.Index(work["source"]))
-    rows["source"] = np.where(sources < 0, _ADAPTER, sources)
+    codes, sources = work["source"].fillna("").factorize()
+    rows["source"] = np.array([_source_number(source) for source in sources])[codes]
     rows["process"], rows["sharers"] = process_keys(work), 1
     rows["training"], rows["evaluating"] = work["phase"] == "train", work["phase"] == "evaluate"
     return {str(unit): rows[places] for unit, places in work.groupby("unit", sort=False).indices.items()}
+
+
+def row_of_report(report: Mapping[str, Any]) -> tuple[Any, ...]:
+    """One `work` event of a journal, with its `elapsed` and `node`, as the fields of a `WORK_ROW`."""
+    numbers = (math.nan if report.get(name) is None else float(report[name]) for name in _NUMBERS)
+    process, phase = _node_key(report.get("node") or "") + int(report["pid"]), report.get("phase")
+    return *numbers, process, _source_number(report.get("source")), phase == "train", phase == "evaluate", 1
+
+
+def _node_key(node: str) -> int:
+    return zlib.crc32(node.encode()) << 31
+
+
+def _source_number(source: str | None) -> int:
+    return SOURCES.index(source) if source in SOURCES else _ADAPTER
+
+
+def in_use(busy: Floats, memory: Floats) -> Flags:
+    """Whether each sample may show a program at work. An A100's slices report no activity, so memory must tell."""
+    return np.where(np.isnan(busy), ~(memory < SMALLEST_CONTEXT), busy >= _LEAST_BUSY)
 
 
 def covered_by(rows: WorkRows) -> SpanClock:
