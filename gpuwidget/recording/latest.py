@@ -33,7 +33,7 @@ class Poller(traitlets.HasTraits):
 
     latest = traitlets.Dict(
         read_only=True,
-        help="The newest known values by device id and metric, with `elapsed`, `busy` and `speed`. Observers run in a thread.",
+        help="The newest values by device id, with `elapsed`, `busy` and `speed`. Observers run in a thread.",
     )
 
     def _open_journal(self) -> IO[bytes] | None:
