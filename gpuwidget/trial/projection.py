@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from gpuwidget.analysis.timeline import Timeline
-from gpuwidget.analysis.timeline.work import Speed, covered_by
 from gpuwidget.instrument.work.schedule import Schedule
 from gpuwidget.recording.clock import SpanClock
 from gpuwidget.recording.model import Recording
+from gpuwidget.recording.speed import Speed, covered_by
 
 SAVING_RATE = 200e6
 """Bytes per second. A checkpoint is taken to be written no faster, since a trial saves to a local disk."""

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuwidget.analysis.timeline import Timeline
-from gpuwidget.analysis.timeline.work import covered_by
 from gpuwidget.errors import Error, tell
 from gpuwidget.options import check_options
 from gpuwidget.out_of_memory import OUT_OF_MEMORY
 from gpuwidget.recording import files
 from gpuwidget.recording.recorder import Recorder
+from gpuwidget.recording.speed import covered_by
 from gpuwidget.system.processes import StopSignals, adopt_orphans, own_descendants, reap, stop_descendants
 from gpuwidget.trial.plan import SCRATCH, SCRATCH_FOLDER, Method, log_of
 from gpuwidget.trial.projection import seconds_until_evaluated

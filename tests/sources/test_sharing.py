@@ -133,6 +133,7 @@ def test_pids_that_cannot_be_matched_blame_nothing(driver, sample):
         ("shared", "GPU 0", None),
         ("shared", "GPU 2", None),
     ]
+    assert run.breakdown()["where"].isna().all()
     assert "--devices" in run.findings()[0].advice
     assert run.scalars().keys().isdisjoint({"busy", "peak_memory", "energy"})
     timed = with_program(run, {("train.py:3", None, "data"): 1.0}, waiting=0.9)

@@ -61,7 +61,7 @@ def wait_symptoms(run: RunEvidence, lane: Lane, seen: Mapping[str, Symptom]) -> 
     if not _can_judge(run, device, lane):
         return []
     causes = list(_causes(run, device, lane, seen))
-    if device and device.samples.sharing and device.samples.sharing.kind != "shared":
+    if device and device.samples.in_doubt:
         # The program may not be on this device at all, so only a wait that its loop timed is beyond doubt.
         timed = "data" in causes and np.nansum(lane.work_rows["waiting"]) >= lane.seconds["data"] / 2
         return [_wait(run, device, lane, "data", seen)] if timed else []

@@ -98,6 +98,8 @@ class SampledDevice:
         """What else was on it, or None if it was the program's alone as far as is known."""
         self.contended = self.sharing is not None and self.sharing.competed
         """Others worked on it, so how much the program did says nothing of how much it could have done."""
+        self.in_doubt = self.sharing is not None and self.sharing.kind != "shared"
+        """Others were on it, and the program is not known to have been."""
         self._columns = columns
         self._board_rows = board_rows
 

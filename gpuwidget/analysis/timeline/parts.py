@@ -98,6 +98,8 @@ def split_time(lane: Lane, stacks: Stacks, counted: SpanClock, evaluating: SpanC
         for part in np.unique(parts)
     }
     lane.lines["evaluate"] = stacks.lines(rows, rows["seconds"] * rows["evaluating"])
+    if lane.device and lane.device.in_doubt:  # No line kept a GPU waiting that the program may not be on.
+        lane.lines = {"data": lane.lines.get("data", {})}
 
 
 def _start_of_work(work: WorkRows, busy: Series) -> float:

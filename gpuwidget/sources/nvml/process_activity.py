@@ -2,11 +2,12 @@
 
 import time
 from collections import defaultdict
-from statistics import fmean
+from collections.abc import Sequence
 from typing import Any
 
 import pynvml
 
+from gpuwidget.devices import Process
 from gpuwidget.sources.base import Reading
 from gpuwidget.sources.nvml.calls import CallError, call
 
@@ -22,22 +23,22 @@ class ProcessActivity:
 
     def __init__(self) -> None:
         self._read_at: float | None = None
-        self._listed: set[int] = set()
-        self._busy: dict[int, float] = {}
+        self._given: Sequence[Process] | None = None
 
     def read(self, now: float, handle: Any, board: Reading) -> None:
-        """Give the board's listed processes their latest figures."""
-        listed = board.processes or ()
-        if len(listed) < 2 or all(process.mine for process in listed):
+        """Give the board's listed processes their figures, if those are due or the list is new."""
+        listed = board.processes
+        if not listed or len(listed) < 2 or all(process.mine for process in listed):
             self._read_at = None
             return
-        pids = {process.pid for process in listed}
         seconds = EVERY_SECONDS if self._read_at is None else now - self._read_at
-        if seconds >= 0.95 * EVERY_SECONDS or pids != self._listed:  # ticks jitter
-            through_mps = any((process.name or "").startswith(_MPS_SERVER) for process in listed)
-            self._busy = {} if through_mps else _busy_by_pid(handle, board, pids, max(seconds, EVERY_SECONDS))
-            self._read_at, self._listed = now, pids
-        board.processes = [process._replace(busy=self._busy.get(process.pid)) for process in listed]
+        if seconds < 0.95 * EVERY_SECONDS and listed is self._given:  # ticks jitter
+            return
+        through_mps = any((process.name or "").startswith(_MPS_SERVER) for process in listed)
+        pids = {process.pid for process in listed}
+        busy = {} if through_mps else _busy_by_pid(handle, board, pids, max(seconds, EVERY_SECONDS))
+        board.processes = [process._replace(busy=busy.get(process.pid)) for process in listed]
+        self._read_at, self._given = now, board.processes
 
 
 def _busy_by_pid(handle: Any, board: Reading, pids: set[int], seconds: float) -> dict[int, float]:
@@ -51,7 +52,7 @@ def _busy_by_pid(handle: Any, board: Reading, pids: set[int], seconds: float) ->
     found = defaultdict(list)
     for sample in samples:
         found[sample.pid].append(sample.smUtil)
-    busy = {pid: fmean(values) for pid, values in found.items() if any(values)}
+    busy = {pid: sum(values) / len(values) for pid, values in found.items() if any(values)}
     # In a container, some drivers give the host's pids here and the container's in the list of processes.
     if busy.keys() - pids or max(busy.values(), default=0) > 100:
         return {}
