@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from gpuwidget.instrument.shell import current_shell
 from gpuwidget.jupyter import marimo
 from gpuwidget.jupyter.registry import OWN_GPUS, PanelEntry, Registry, own_registry
-from gpuwidget.sampling.client.poller import Latest, Poller, latest_of
+from gpuwidget.recording.latest import Latest, Poller, latest_of
 
 if TYPE_CHECKING:
     from gpuwidget.jupyter.outputs import Outputs
@@ -178,7 +178,7 @@ class Panel(Poller):
             widget.close()
 
     def _final_values(self) -> Latest:
-        return latest_of(self.recording.samples)
+        return latest_of(self.recording)
 
     def _ipython_display_(self) -> None:
         # When `watch()` is a cell's last line, IPython displays the panel that it has just shown itself.
