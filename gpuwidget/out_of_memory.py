@@ -37,6 +37,12 @@ def error_name(error: BaseException) -> str:
     return type(error).__name__
 
 
+def failure_name(error: BaseException | None) -> str | None:
+    """As `error_name`, but None for what is no failure: `sys.exit(0)`, a generator's closing, or no error at all."""
+    harmless = isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code)
+    return None if error is None or harmless else error_name(error)
+
+
 def _chain(error: object, seen: set[int]) -> Iterator[BaseException]:
     """The error, those that led to it, and the members of a group."""
     if isinstance(error, BaseException) and id(error) not in seen:

@@ -18,7 +18,7 @@ from gpuwidget.instrument.reporter import reporter
 from gpuwidget.instrument.span_log import OpenSpan, span_log
 from gpuwidget.instrument.stacks.log import stack_log
 from gpuwidget.instrument.work.log import work_log
-from gpuwidget.out_of_memory import error_name
+from gpuwidget.out_of_memory import failure_name
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -189,5 +189,4 @@ def _begin_top_level(opened: OpenSpan, *, in_cell: bool) -> None:
 
 def _failure(error: BaseException) -> str | None:
     """The name to store for the exception that ended a span; None for one that is no failure."""
-    harmless = isinstance(error, GeneratorExit | StopIteration | StopAsyncIteration)
-    return None if harmless or (isinstance(error, SystemExit) and not error.code) else error_name(error)
+    return None if isinstance(error, StopIteration | StopAsyncIteration) else failure_name(error)

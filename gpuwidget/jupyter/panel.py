@@ -29,6 +29,7 @@ class Panel(Poller):
     `latest` is a trait with the newest values by device, and `observe` reports each change to it. As a context
     manager, the panel closes at the end of the block.
 
+    Example:
         with gw.watch() as panel:
             panel.observe(lambda change: print(change.new), "latest")
             train()
@@ -73,6 +74,7 @@ class Panel(Poller):
 
         Without `label`, a run keeps its own, and a live panel that has none takes the file's stem.
 
+        Example:
             panel.save("baseline.parquet")
         """
         recording = self.recording

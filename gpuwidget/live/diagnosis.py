@@ -70,7 +70,7 @@ def diagnose_whole(figures: Figures) -> dict[str, Any]:
 
 
 def _describe(judged: _Verdict, timed: _Verdict, forecast: str | None) -> dict[str, Any]:
-    """The findings are `judged`'s, and the bar is `timed`'s."""
+    """The stream's `Diagnosis`, with the findings of `judged` and the breakdown of `timed`."""
     findings = [one for one in judged.findings if one.code != "not-measurable"]  # The device's view says it.
     return {
         "subject": judged.subject,
@@ -155,6 +155,7 @@ class LiveDiagnosis:
         return max(WINDOW_SECONDS, (_FEWEST_SAMPLES + 1) * self._run.interval)
 
     def _changed(self, kind: str, *situation: object) -> bool:
+        """Whether the situation differs from the last one that was given for this kind of finding."""
         before, self._situations[kind] = self._situations.get(kind), situation
         return before != situation
 
@@ -182,7 +183,7 @@ class LiveDiagnosis:
         return Figures(excerpt_between(self._recent(start), first, run.now))
 
     def _of_earlier(self, cell: Entry | None) -> _Verdict:
-        """A finished cell is judged once more when its last samples are in."""
+        """The verdict on a finished cell, which is judged once more when its last samples are in."""
         if cell is None:
             return _Verdict()
         run, end = self._run, cell.end_by(self._run.now)
@@ -294,7 +295,7 @@ class LiveDiagnosis:
         return False
 
     def _update_forecast(self, cell: Entry | None) -> None:
-        """Memory must fit at its peak, however long ago that was, and never fits after it has run out."""
+        """Forecast anew if that is due. Memory must fit at its peak, however long ago, and never once it ran out."""
         run = self._run
         since = [entry for entry in run.entries.values() if cell is None or entry.start >= cell.start]
         errors = [entry.latest.error for entry in since if entry.latest.error]

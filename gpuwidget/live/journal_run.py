@@ -61,6 +61,8 @@ class _Block:
 
 
 class JournalRun(PanelRun):
+    """Follows the journal at `path`. It holds the recent samples, and reads older ones from the file on demand."""
+
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.file = path.open("rb", buffering=0)
@@ -90,6 +92,7 @@ class JournalRun(PanelRun):
 
     @property
     def cell_running(self) -> bool:
+        """Whether a cell has begun and not finished."""
         return any(span.kind == "cell" for span in self.open_spans.values())
 
     @property
@@ -220,7 +223,7 @@ class JournalRun(PanelRun):
         return rows_from_lines(lines, self.state.columns, self.numbers)
 
     def peak_memory(self, entries: Iterable[Entry] | None = None) -> float | None:
-        """Of the fullest working device, in the whole run or in some entries."""
+        """The peak memory of the fullest working device, in the whole run or in some entries. None if unknown."""
         parts = (
             [self._totals]
             if entries is None
@@ -257,7 +260,7 @@ class JournalRun(PanelRun):
             stacks=pd.DataFrame([row for row in self._tables["stacks"] if row["elapsed"] > start]),
             allocator=pd.DataFrame(list(self._tables["allocator"])[-_RECENT_LINES:]),
             duration=self.now,
-            interrupted=not self.state.end or bool(self.state.end.fields.get("interrupted")),
+            interrupted=self.state.cut_short,
             info=self.state.info
             | {
                 "suspended": self.work.suspended.spans.tolist(),

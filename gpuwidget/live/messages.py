@@ -34,6 +34,7 @@ _CUT_SHORT = {"kernel_died": "Kernel died", "kernel_stopped": "Kernel stopped"}
 
 
 def snapshot(run: PanelRun) -> Message:
+    """An update with all that a page shows, which replaces what the page had."""
     blocks = {
         "merged": encode_buckets(run.history.buckets),
         "raw": encode(run.history.raw),
@@ -99,7 +100,7 @@ def _device(id_: str, number: int, state: DeviceState, working: set[int]) -> dic
 
 
 def _why_no_activity(state: DeviceState) -> str | None:
-    """The page says it only of a device that has had no value of activity at all."""
+    """Why a device reports no activity. The page shows this only if the device has never had such a value."""
     note = state.notes.get("sm_active" if state.device.kind == "slice" else "gpu_util")
     if state.problem or not note or not note.reason or note.code == "warming_up":
         return None

@@ -22,7 +22,7 @@ from gpuwidget.recording.speed import (
 )
 
 MOST_ROWS = 400_000
-"""Of one unit. That is days for one process; beyond it, the older rows are added up in coarser steps."""
+"""The most rows to keep of one unit, which is days for one process. Older rows are added up in coarser steps."""
 REPORT_DELAY = 1.2
 """Seconds by which one process's report may trail another's."""
 CHART_DELAY = 5.0

@@ -22,7 +22,7 @@ from gpuwidget.instrument.shell import current_shell
 from gpuwidget.journal.state import JournalState
 from gpuwidget.masking import command_facts
 from gpuwidget.options import DeviceChoice, Options, check_options
-from gpuwidget.out_of_memory import error_name
+from gpuwidget.out_of_memory import failure_name
 from gpuwidget.recording import files
 from gpuwidget.recording.latest import Latest, Poller, latest_of
 from gpuwidget.sampling.client.session import Session
@@ -51,10 +51,30 @@ def record(
     stacks: bool = True,
     instrument: bool = True,
 ) -> "Recorder":
-    """Record to `path` until the `with` block ends or `stop()` is called. Returns once sampling runs.
+    """Record to `path` until the `with` block ends or `stop()` is called. It returns once sampling runs.
 
-    `text=False` leaves paths and source out of the file, `stacks=False` turns off the sampling of Python stacks, and
-    `instrument=False` the counting of steps in torch, its trainers and tqdm. docs/api.md explains the other options.
+    Args:
+        path: The Parquet file to write. An older recording there is moved aside.
+        devices: "mine", "all", or CUDA ordinals and the beginnings of UUIDs.
+        interval: The seconds between samples, 0.1 or more.
+        gpm: Read GPM counters on Hopper and later.
+        dcgm: Also run dcgmi, for the activity of an A100 or A30. It locks out profilers.
+        simulate: Use made-up devices, which are marked as such: True, "gpu", "slice", "node" or "stalls".
+        job: Sample every node of this Slurm job, or of the "current" one.
+        hosts: Sample these hosts over ssh.
+        label: The run's name in comparisons. The default is the file's stem.
+        tags: Notes to store with the run, such as {"batch": 64}.
+        text: Store a line of each cell, file names and the user's name.
+        stacks: Sample Python's stack, to name slow lines.
+        instrument: Count steps and samples in torch, its trainers and tqdm.
+
+    Raises:
+        Error: An option is wrong, the file cannot be written, or there is no device to record.
+
+    Example:
+        with gw.record("run.parquet", tags={"batch": 64}) as recorder:
+            train()
+        print(recorder.recording.findings())
     """
     options = check_options(
         devices=devices, interval=interval, gpm=gpm, dcgm=dcgm, simulate=simulate, job=job, hosts=hosts
@@ -93,7 +113,18 @@ def _of_our_job(options: Options) -> bool:
 
 
 class Recorder(Poller):
-    """Made by `record`. Its trait `latest` has the newest values by device."""
+    """A recording that is under way, as `record` returns it. As a context manager, it stops at the end of the block.
+
+    Attributes:
+        path: Where the file is, or will be once the recorder has stopped.
+        latest: A trait with the newest values by device. `observe` reports each change to it.
+
+    Example:
+        recorder = gw.record("run.parquet")
+        recorder.observe(lambda change: print(change.new), "latest")
+        train()
+        run = recorder.stop()
+    """
 
     def __init__(
         self,
@@ -145,7 +176,7 @@ class Recorder(Poller):
         self._seal_if_ended()
 
     def _seal_if_ended(self) -> None:
-        """Sampling ends by itself when a watched job does."""
+        """Seal the file if sampling has ended by itself, as it does when a watched job ends."""
         if self._started and not self._halting and not self.running:
             if self._session.crashed:
                 tell(
@@ -186,7 +217,11 @@ class Recorder(Poller):
 
     @property
     def recording(self) -> "Recording":
-        """Everything recorded so far."""
+        """Everything recorded so far, or the whole run once the recorder has stopped.
+
+        Example:
+            recorder.recording.summary()
+        """
         # A forked worker may have inherited the lock while it was held.
         with (
             self._sealing if self._session.owned else nullcontext(),
@@ -201,7 +236,13 @@ class Recorder(Poller):
 
     @property
     def running(self) -> bool:
-        """False once sampling has ended, as it does by itself when a watched job ends."""
+        """False once sampling has ended, as it does by itself when a watched job ends.
+
+        Example:
+            recorder = gw.record("job.parquet", job=4242)
+            while recorder.running:
+                time.sleep(10)
+        """
         return self._session.running
 
     def halt(self, *, interrupted: bool = False, **facts: Any) -> None:
@@ -216,7 +257,11 @@ class Recorder(Poller):
         self._session.stop(interrupted=interrupted)
 
     def stop(self) -> "Recording":
-        """End sampling, seal the file, and return the recording. Calling it again does no harm."""
+        """End sampling, seal the file, and return the recording. Calling it again does no harm.
+
+        Example:
+            recorder.stop().findings()
+        """
         self._end()
         return self.recording
 
@@ -291,7 +336,7 @@ class Recorder(Poller):
     def _stop_quietly(self, error: BaseException | None = None) -> None:
         """Whatever goes wrong in sealing must not replace the user's own result or exception."""
         try:
-            self._end(_failure(error))
+            self._end(failure_name(error))
         except Exception as trouble:
             tell(f"{self.path} could not be sealed: {cause_of(trouble)}. The journal is kept.")
 
@@ -310,9 +355,3 @@ class Recorder(Poller):
     def __repr__(self) -> str:
         state = "saved" if self._sealed else "kept the journal of" if self.stopped else "recording to"
         return f"<Recorder: {state} {valid_text(str(self.path))}>"
-
-
-def _failure(error: BaseException | None) -> str | None:
-    """Only the type, since a message may hold anything."""
-    harmless = isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code)
-    return None if error is None or harmless else error_name(error)

@@ -155,7 +155,7 @@ def training_rows(work: Mapping[str, WorkRows], gpu_in_use: SpanClock) -> dict[s
 
 
 def _most_specific(rows: WorkRows, gpu_in_use: SpanClock) -> WorkRows:
-    """Bars count only where nothing else does. A loader's passes count only where nothing is known to train."""
+    """The rows that count. Bars do only where nothing else does, and a loader's passes where nothing trains."""
     if (rows["source"] == _BAR).all():
         return rows[_like_main_bar(rows, gpu_in_use)]
     known = rows["training"] if rows["training"].any() else rows["source"] != _BAR
@@ -206,11 +206,14 @@ def in_step(rows: WorkRows, by: str) -> bool:
     amounts = np.bincount(member, rows["amount"])
     # They report at different moments, so in a growing run one may be a row ahead.
     slack = max(0.05 * amounts.max(), 1.01 * rows["amount"].max())
-    return bool(first.max() <= last.min() + rows["dt"].max() and np.ptp(amounts) <= slack)
+    # Tasks that merely have as much to do go at their own pace, so they are far apart when the first one is done.
+    first_done = last.min() + rows["dt"].max()
+    by_then = np.bincount(member, rows["amount"] * (rows["elapsed"] <= first_done))
+    return bool(first.max() <= first_done and max(np.ptp(amounts), np.ptp(by_then)) <= slack)
 
 
 def speeds(work: Mapping[str, WorkRows], suspended: SpanClock, gpu_in_use: SpanClock) -> list[Speed]:
-    """One for each unit, the main one first; none if no work was counted."""
+    """The training's speed in each unit, the main one first. The list is empty if no work was counted."""
     return [_speed(unit, rows, suspended) for unit, rows in training_rows(work, gpu_in_use).items()]
 
 

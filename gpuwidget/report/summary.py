@@ -10,7 +10,7 @@ from gpuwidget.analysis.figures.memory import JAX_GRAB
 from gpuwidget.analysis.figures.tables import breakdown, hotspots, ranks, timings
 from gpuwidget.analysis.findings import Finding, find, merge_alike, why_unjudged
 from gpuwidget.analysis.forecast import forecast, recommend, recommendation
-from gpuwidget.analysis.naming import device_names, fraction, listed
+from gpuwidget.analysis.naming import device_names, fraction, latency, listed, ratio
 from gpuwidget.analysis.post_mortem import post_mortem
 from gpuwidget.analysis.thresholds import Thresholds
 from gpuwidget.analysis.timeline.parts import PARTS
@@ -151,7 +151,7 @@ def _all_clear(figures: Figures, thresholds: Thresholds | None) -> Paragraph:
 
 
 def _breakdown(figures: Figures) -> list[Block]:
-    """Without stacks or counted work, it would only repeat how busy the GPU was."""
+    """The bars of where the time went. Without stacks or counted work they would only repeat the GPU's activity."""
     if figures.recording.stacks.empty and figures.recording.work.empty:
         return []
     shares = [
@@ -163,7 +163,7 @@ def _breakdown(figures: Figures) -> list[Block]:
 
 
 def _ranks(figures: Figures) -> list[Block]:
-    """Among many ranks, those that wait least for their peers are the ones that the others wait for."""
+    """The table of ranks. Of many, it shows those that wait least for their peers, since the others wait for them."""
     table = ranks(figures.timeline)
     if len(table) < 2:
         return []
@@ -207,7 +207,8 @@ def _devices(figures: Figures) -> list[Block]:
     if len(devices) <= _MOST_ROWS:
         names = device_names(schema.records(devices.reset_index()))
         for device in devices.index.difference(working.index):
-            names[device] += " (shared board)" if device in set(devices["parent"]) else " (not mine)"
+            whose = "not used" if devices["mine"][device] else "not mine"
+            names[device] += " (shared board)" if device in set(devices["parent"]) else f" ({whose})"
         table = table.rename(index=names)
     else:
         table, lines = _condensed(table.loc[working.index, shown], working)
@@ -316,7 +317,7 @@ def _spans(recording: Recording) -> list[Block]:
     percentiles = {"Median": "p50", "p95": "p95", "p99": "p99"} if shown["count"].max() > 1 else {}
     rows = [["", "Times", "Total", *percentiles]] + [
         [str(name), f"{row['count']:.0f}", quantity(row["total"], "s")]
-        + [_latency(row[column]) if row["count"] > 1 else DASH for column in percentiles.values()]
+        + [latency(row[column]) if row["count"] > 1 else DASH for column in percentiles.values()]
         for name, row in shown.iterrows()
     ]
     more = [f"These are the {len(longest)} longest of {len(lengths)}."] if len(lengths) > len(longest) else []
@@ -325,10 +326,6 @@ def _spans(recording: Recording) -> list[Block]:
         f"“{name}” ended with {error}." for name, error in zip(failed["name"], failed["error"], strict=True)
     ]
     return [Table(rows, more)]
-
-
-def _latency(seconds: float) -> str:
-    return quantity(1000 * seconds, "ms") if seconds < 1 else quantity(seconds, "s")
 
 
 def _forecast(figures: Figures, findings: Sequence[Finding]) -> list[Block]:
@@ -346,9 +343,9 @@ def _forecast(figures: Figures, findings: Sequence[Finding]) -> list[Block]:
         [
             str(profile),
             fraction(row["gpu_share"]),
-            _times(row["slowdown"]),
+            ratio(row["slowdown"]),
             f"{row['low']:.1f}–{row['high']:.1f}×",
-            _times(row["cost"]),
+            ratio(row["cost"]),
             DASH if row["memory"] == "unknown" else row["memory"],
         ]
         for profile, row in table[table["offered"]].iterrows()
@@ -361,7 +358,3 @@ def _forecast(figures: Figures, findings: Sequence[Finding]) -> list[Block]:
         header.append("An hour")
         rows = [[*row, current_site().money(rate)] for row, rate in zip(rows, rates, strict=True)]
     return [Table([header, *rows], [" ".join(method)]), *_first_in_bold(advice)]
-
-
-def _times(factor: float) -> str:
-    return DASH if pd.isna(factor) else f"{factor:.2f}×"

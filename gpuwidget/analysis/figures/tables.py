@@ -82,7 +82,7 @@ def margins(timeline: Timeline) -> Margins:
 
 
 def _own_rate(timeline: Timeline, lane: Lane) -> float:
-    """A rank's samples are its own, while steps that it takes with the others are the run's."""
+    """One rank's speed. Its samples are its own, while the steps that it takes with the others are the run's."""
     if not timeline.speeds:
         return np.nan
     main = timeline.speeds[0]
@@ -93,7 +93,7 @@ def _own_rate(timeline: Timeline, lane: Lane) -> float:
 
 
 def _lanes_at_work(timeline: Timeline) -> list[Lane]:
-    """A device that the run asked for and never used says nothing of where the time went."""
+    """The lanes without those of devices that were never used, which say nothing of where the time went."""
     used = [
         lane
         for lane in timeline.lanes

@@ -29,7 +29,7 @@ class Trace(NamedTuple):
 
 
 def trace(recording: Recording, metric: str, points: int) -> Trace:
-    """`metric` may be "busy", or "speed" for the main unit of work. A slice's board metrics are its board's."""
+    """A metric in at most `points` steps. It may also be "busy", or "speed" for the main unit of work."""
     timeline = Timeline(recording)
     if metric == "speed":
         return _speed(timeline, points)
@@ -59,7 +59,7 @@ def trace(recording: Recording, metric: str, points: int) -> Trace:
 
 
 def _speed(timeline: Timeline, points: int) -> Trace:
-    """Time outside any counted loop is a gap."""
+    """The speed in the main unit. Time outside any counted loop is a gap."""
     duration = timeline.recording.duration
     if not timeline.speeds or not duration > 0:
         return Trace(np.empty(0), np.empty(0))

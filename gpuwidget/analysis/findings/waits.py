@@ -143,7 +143,7 @@ def _wait(
 
 
 def _slow_start(run: RunEvidence, lane: Lane) -> Symptom | None:
-    """Only what was seen at a line can be mended, and imports cannot. A run that goes on may yet outgrow its start."""
+    """A long start-up, counting only what was seen at a line other than an import. Only a finished run is judged."""
     if run.recording.info.get("stopped_early") or run.figures.outcome.state != "finished":
         return None
     seconds, rows = run.figures.seconds, lane.stack_rows
@@ -245,7 +245,7 @@ def _the_others(waiting: int, others: int) -> str:
 
 
 def _place_to_name(lines: Lines, seconds: float) -> Place:
-    """Where the time is spread over many lines, none of them belongs in a headline."""
+    """The line that had a quarter of the seconds or more. Where time is spread more thinly, no line is named."""
     place, spent = main_line(lines)
     return place if spent >= seconds / 4 else Place()
 

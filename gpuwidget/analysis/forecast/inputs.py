@@ -80,6 +80,8 @@ def load_of(figures: Figures, device: SampledDevice) -> Load:
         if device.facts["kind"] == "slice":  # That is the usual case on an A100.
             return Load(math.nan)
         raise Error("A forecast needs the GPU's utilization, and this recording has none.")
+    # Suspensions and the pauses between cells are no part of the run, and would make a slice look less slow.
+    busy = busy.where(figures.timeline.counted.share(busy.elapsed, busy.dt) > 0.5)
     active = busy.values > Thresholds.idle
     if not active.any():
         raise Error("There is no forecast, because the GPU was idle. Record it while it works.")

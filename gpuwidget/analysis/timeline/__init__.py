@@ -116,7 +116,7 @@ class Timeline:
         return self.speeds[0].rows if self.speeds else np.zeros(0, WORK_ROW)
 
     def _evaluating(self, lane: Lane) -> SpanClock:
-        """A run that only evaluates has that as its work."""
+        """The time in which a lane evaluated. A run that only evaluates has none, since that is then its work."""
         rows = np.concatenate(
             [self._training[:0], *(rows[rows["evaluating"]] for rows in self._work.values())]
         )
@@ -144,7 +144,7 @@ class Timeline:
             )
 
     def _device_of(self, node: str | None, pids: "pd.Series[int]") -> SampledDevice | None:
-        """A rank often has a small context on the first GPU too, so its own is where it holds the most memory."""
+        """The device on which a rank holds the most memory. A rank often has a small context on the first GPU too."""
         near = {device.id: device for device in self.devices if self._same_node(device, node)}
         listed = self.recording.processes
         listed = listed[listed["pid"].isin(pids) & listed["device"].isin(near)]
@@ -153,7 +153,7 @@ class Timeline:
         return next(iter(near.values())) if len(near) == 1 else None
 
     def _same_node(self, device: SampledDevice, node: str | None) -> bool:
-        """On a single machine, the sampler and the program may know the node by different names."""
+        """Whether a device is on that node. On one machine it is, though the sampler may know it by another name."""
         return self._one_machine or device.facts["node"] == node
 
     @cached_property
@@ -192,12 +192,15 @@ def _find_waits_for_peers(lanes: list[Lane]) -> None:
     beyond the least is such waiting. If instead one GPU is slow, all are equally busy, and the waiting ones have
     fewer SMs active.
     """
-    least = min(lane.seconds["compute"] for lane in lanes)
+    # A rank may have computed throughout the time in which it was observed less than the others.
+    usual = min(lane.unobserved for lane in lanes)
+    least = min(lane.seconds["compute"] + lane.unobserved - usual for lane in lanes)
     activity = [lane.device.series("sm_active").mean if lane.device else np.nan for lane in lanes]
     models = {(lane.device.facts["name"], lane.device.facts["profile"]) for lane in lanes if lane.device}
     most = np.max(activity) if len(models) == 1 else np.nan
     for lane, active in zip(lanes, activity, strict=True):
         equally_busy = least >= 0.9 * lane.seconds["compute"]
         working = least * active / most if equally_busy and active < _SPINNING * most else least
-        lane.seconds["peers"] += lane.seconds["compute"] - working
-        lane.seconds["compute"] = working
+        waiting = max(0.0, lane.seconds["compute"] - working)
+        lane.seconds["peers"] += waiting
+        lane.seconds["compute"] -= waiting

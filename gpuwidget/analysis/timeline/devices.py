@@ -28,7 +28,7 @@ class Series(NamedTuple):
 
     @property
     def mean(self) -> float:
-        """Weighted by time; NaN if there are no samples."""
+        """The mean, weighted by time. It is NaN if there are no samples."""
         return float((self.values * self.dt).sum() / self.seconds) if len(self.dt) else np.nan
 
     def share(self, chosen: Flags) -> float:
@@ -113,7 +113,7 @@ class SampledDevice:
 
 
 def sampled_devices(recording: Recording, columns: Columns) -> list[SampledDevice]:
-    """One for each working device."""
+    """A `SampledDevice` for each working device."""
     ids = list(recording.devices.index)
     codes = recording.samples["device"].cat.codes.to_numpy()
     codes = np.where(columns["dt"] > 0, codes, -1)  # A row that covers no time has no weight.

@@ -50,7 +50,9 @@ class Lane:
     gpu_wait: float = 0.0
     """The seconds in which Python waited for the GPU's results, as in `.item()`."""
     metered: bool = False
-    """The device reported when it was busy. Otherwise the parts are only as Python saw them."""
+    """Whether the device reported when it was busy. Otherwise the parts are only as Python saw them."""
+    unobserved: float = 0.0
+    """The seconds in which nothing shows whether its GPU computed, as while the device was lost."""
 
 
 def split_time(lane: Lane, stacks: Stacks, counted: SpanClock, evaluating: SpanClock) -> None:
@@ -67,6 +69,8 @@ def split_time(lane: Lane, stacks: Stacks, counted: SpanClock, evaluating: SpanC
     # Evaluation is a part of its own, whatever the GPU and Python do meanwhile.
     training = counted.within(SpanClock(evaluating.gaps(counted.start, counted.end)))
     judged = training.within(SpanClock.covering(busy.elapsed, busy.dt)) if lane.metered else training
+    lane.unobserved = training.total - (judged.total if lane.metered or len(lane.stack_rows) else 0)
+
     early = rows["elapsed"] - rows["dt"] / 2 < begin
     parts = _PART_OF_ACTIVITY[rows["activity"]]
     parts[early & (parts != _CHECKPOINT) & (parts != _PEERS)] = _STARTUP
@@ -157,12 +161,13 @@ def _first_of_report(rows: StackRows) -> Flags:
 
 def _concurrent_processes(rows: StackRows) -> Floats:
     """For each row, how many processes were sampled at its time. Together they have one lane's time to share."""
-    middles, count = rows["elapsed"] - rows["dt"] / 2, np.zeros(len(rows))
-    processes = np.unique(rows["process"])
-    for process in processes if len(processes) > 1 else ():
-        own = rows[rows["process"] == process]
-        count += ((own["elapsed"] - own["dt"]).min() <= middles) & (middles <= own["elapsed"].max())
-    return count.clip(1)
+    processes, process = np.unique(rows["process"], return_inverse=True)
+    starts, ends = np.full(len(processes), np.inf), np.full(len(processes), -np.inf)
+    np.minimum.at(starts, process, rows["elapsed"] - rows["dt"])
+    np.maximum.at(ends, process, rows["elapsed"])
+    middles = rows["elapsed"] - rows["dt"] / 2
+    count = np.sort(starts).searchsorted(middles, "right") - np.sort(ends).searchsorted(middles)
+    return np.asarray(count.clip(1), dtype=float)
 
 
 class _IdleTime:

@@ -191,3 +191,39 @@ def test_slow_imports_and_a_slow_exit_raise_nothing_and_dilute_nothing():
     assert short_job(85, {ITEM: 0.85, BACKWARD: 0.15}) == []
     (finding,) = short_job(50, {ITEM: 0.5, DECODE: 0.5})
     assert ("50 % of the time" in finding.headline, finding.gain) == (True, pytest.approx(1.2))
+
+
+def test_tasks_of_one_job_that_take_equally_many_steps_at_their_own_pace_are_not_in_step():
+    """`srun -n 2 python sweep.py` gives each task a rank, but neither waits for the other."""
+    work = marked(counted([20] * 60, "steps", pid=0, source="torch"), rank=0)
+    work += marked(counted([10] * 120, "steps", pid=1, source="torch", waiting=0.5), rank=1)
+    recording = run(
+        {gpu(0): {"gpu_util": np.repeat([100, 0], 60)}, gpu(1): {"gpu_util": 50}},
+        processes=[{"device": gpu(n).id, "pid": n, "memory": GIB, "mine": True} for n in (0, 1)],
+        work=work,
+        stacks=marked(stacked({ITEM: 1}, end=60, pid=0), rank=0)
+        + marked(stacked({DECODE: 0.5, ITEM: 0.5}), rank=1),
+    )
+    finding = recording.findings()[0]
+    assert (finding.rank, finding.cause, finding.gain) == (1, "data", pytest.approx(2))
+
+
+def test_time_in_which_a_ranks_gpu_was_not_sampled_is_not_time_that_the_others_waited():
+    loads = [{"gpu_util": 100}, {"gpu_util": np.where(SECOND < 70, 100, np.nan)}]
+    recording = two_ranks(loads, [{ITEM: 1}] * 2)
+    assert recording.ranks()["peers"].tolist() == [0, 0]
+    assert recording.findings() == []
+
+
+@pytest.mark.parametrize(
+    "pause",
+    [
+        {"info": {"suspended": [[60, 120]]}},
+        {"spans": [{"name": "[1]", "kind": "cell", "start": 0, "end": 60}]},
+    ],
+    ids=["suspended", "between cells"],
+)
+def test_time_that_does_not_count_does_not_flatter_a_slice(pause):
+    load = {"gpu_util": 100, "mem_used": GIB}
+    paused = run({gpu(): load | {"gpu_util": np.repeat([100, 0], 60)}}, **pause)
+    assert paused.forecast()["slowdown"].tolist() == run({gpu(): load}, 60).forecast()["slowdown"].tolist()
