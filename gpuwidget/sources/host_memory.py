@@ -6,10 +6,10 @@ from contextlib import suppress
 
 import psutil
 
-REMEASURE_SECONDS = 30.0
+REMEASURE_SECONDS = 120.0
 _CHANGE = 0.1
 """The shared pages are measured early when the resident sizes have changed by this fraction."""
-_CPU_SHARE = 1e-4
+_CPU_SHARE = 5e-5
 """The fraction of one core that measuring may take in the long run."""
 _MOST_CREDIT = 0.2
 """The CPU seconds that measuring may take at once, as it must while a program starts."""
