@@ -88,3 +88,7 @@ def test_every_module_and_public_name_says_what_it_is_for():
             and not member.__doc__
         ]
     assert bare == []
+
+
+def test_every_public_name_has_an_example():
+    assert [name for name in gw.__all__ if "Example:" not in getattr(gw, name).__doc__] == []

@@ -84,6 +84,10 @@ class Panel(Poller):
         """Stop sampling and take the panel down. Its picture stays in the notebook, and `save` still works.
 
         Closing twice does no harm, and neither does `panel.close()` in a forked worker.
+
+        Example:
+            panel.close()
+            panel.save("run.parquet")
         """
         if os.getpid() == self._owner:
             self._close(draw=True)

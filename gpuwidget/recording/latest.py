@@ -57,7 +57,11 @@ class Poller(traitlets.HasTraits):
         return first
 
     def observe(self, handler: Callable[..., Any], *arguments: Any, **keywords: Any) -> None:
-        """Call `handler(change)` whenever `latest` changes, as `traitlets.HasTraits.observe` does."""
+        """Call `handler(change)` whenever `latest` changes, as `traitlets.HasTraits.observe` does.
+
+        Example:
+            recorder.observe(lambda change: print(change.new), "latest")
+        """
         super().observe(handler, *arguments, **keywords)
         self.latest  # noqa: B018  starts the polling
 

@@ -75,6 +75,9 @@ class ComparedRuns:
         """The labels that miss a requirement by more than the noise, or that were cut short.
 
         The baseline is not listed for a limit on a ratio to itself, so that "slowdown<=0.9" can be passed.
+
+        Example:
+            assert not gw.compare("main.parquet", "commit.parquet", require="slowdown<=1.1").missed
         """
         if "meets" not in self.table:
             return []
@@ -93,7 +96,11 @@ class ComparedRuns:
 
     @property
     def verdict(self) -> str:
-        """The choice and its warnings, in at most three lines. The last is the #SBATCH line, if one is known."""
+        """The choice and its warnings, in at most three lines. The last is the #SBATCH line, if one is known.
+
+        Example:
+            print(gw.compare("full.parquet", "slice.parquet").verdict)
+        """
         basis = (
             [f"Ranked by speed, in {self.unit} per second."] if self.basis == "speed" and self.fastest else []
         )
@@ -102,18 +109,31 @@ class ComparedRuns:
 
     @property
     def choice(self) -> str | None:
-        """The label that the verdict advises; None if it cannot tell."""
+        """The label that the verdict advises; None if it cannot tell.
+
+        Example:
+            if comparison.choice:
+                print(comparison.table.loc[comparison.choice, "hardware"])
+        """
         return self.lead.choice
 
     @property
     def fastest(self) -> str | None:
-        """The label with the least mean time for equal work; None if no run can be ranked."""
+        """The label with the least mean time for equal work; None if no run can be ranked.
+
+        Example:
+            comparison.table.loc[comparison.fastest, "speed"]
+        """
         times = self.table["slowdown"].dropna()
         return str(times.idxmin()) if len(times) else None
 
     @property
     def cheapest(self) -> str | None:
-        """The label with the least mean cost for equal work; None if any run's cost is unknown."""
+        """The label with the least mean cost for equal work; None if any run's cost is unknown.
+
+        Example:
+            comparison.table.loc[comparison.cheapest, "slowdown"]
+        """
         costs = choices(self.table)["cost"]
         return str(costs.idxmin()) if len(costs) and costs.notna().all() else None
 
