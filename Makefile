@@ -6,7 +6,7 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --dist loadgroup
 # Without cached bytecode, each of the tests' hundreds of child processes compiles all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick test-js lint bundle bench screenshots colab
+.PHONY: demo test quick test-js lint bundle bench docs screenshots colab
 
 demo: .venv/.lab
 	$(BIN)/gpuwidget demo $(ARGS)
@@ -31,6 +31,9 @@ bundle: js/node_modules
 
 bench: .venv/.dev .venv/.peers
 	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: .venv/.docs
+	$(BIN)/mkdocs build
 
 screenshots: .venv/.dev
 	$(BIN)/python -m docs.screenshots $(ARGS)

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import gpuwidget as gw
+from gpuwidget import cli
 from gpuwidget.jupyter import panel
 from gpuwidget.metrics import METRICS
 from tests.analysis.studies import saved, service, timed
@@ -103,3 +104,9 @@ def test_the_table_of_metrics_is_current():
         for metric in METRICS.values()
     ]
     assert "\n".join(rows) in (ROOT / "docs/metrics.md").read_text()
+
+
+def test_the_api_page_lists_every_public_name_and_command():
+    page = (ROOT / "docs/api.md").read_text()
+    names = {*gw.__all__, *cli.gpuwidget.commands} - {"load_ipython_extension"}  # listed as %load_ext
+    assert [name for name in names if not re.search(rf"`(gpuwidget\.)?{name}\b", page)] == []
