@@ -105,7 +105,7 @@ def test_it_opens_with_no_code_in_a_busy_cell_and_lists_and_compares_recordings(
     notebook.button("Compare").click()
     expect(page.frame_locator(".gw-report").locator("body")).to_contain_text("3g.20gb")
     page.locator(".jp-Dialog").get_by_role("button", name="Close").last.click()
-    notebook.sidebar.get_by_role("button", name="slice.parquet").click()
+    notebook.sidebar.get_by_role("button", name=re.compile("^slice.parquet")).click()
     expect(notebook.panel.locator(".gw-state")).to_contain_text("finished")
 
     notebook.button("Stop sampling").click()

@@ -79,7 +79,8 @@ def test_runs_of_two_folders_are_named_narrowed_and_compared_and_files_open(
     with (folder / "smi.csv").open("a") as log:
         log.write(log_rows(range(5, 10), 80))
     expect(notebook.gauge("Busy")).to_have_text("80")
-    notebook.button("Recordings").click()
+    with page.expect_response(re.compile(r"gpuwidget/recordings\?")):  # the list is read anew, and then stays
+        notebook.button("Recordings").click()
     deleted = sidebar.get_by_role("button", name=re.compile("^first.parquet"))
     expect(deleted).to_be_visible()
     (folder / "first.parquet").unlink()
@@ -153,3 +154,12 @@ def test_a_low_window_keeps_room_for_the_charts_and_the_sbatch_line_can_be_copie
     inline.get_by_role("button", name="Copy").click()
     copied = page.evaluate("navigator.clipboard.readText()")
     assert copied == "#SBATCH --partition=long-queue --gres=gpu:a100:1 --constraint=ampere"
+
+
+def test_notebook_7_opens_a_recording_that_is_double_clicked(servers, page):
+    server = servers("notebook")
+    whole_and_slice()[0].save(server.folder / "clicked.parquet")
+    page.goto(f"{server.url}/tree?token={server.token}")
+    with page.context.expect_page(timeout=60_000) as opened:
+        page.locator(".jp-DirListing-item", has_text="clicked.parquet").dblclick()
+    expect(opened.value.locator(".gw-document .gw-state")).to_contain_text("finished")

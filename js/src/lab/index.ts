@@ -2,6 +2,7 @@
 
 import type { JupyterFrontEnd, JupyterFrontEndPlugin } from "@jupyterlab/application";
 import { ICommandPalette } from "@jupyterlab/apputils";
+import { PageConfig } from "@jupyterlab/coreutils";
 import { INotebookTracker, type NotebookPanel } from "@jupyterlab/notebook";
 import { CommandToolbarButton, LabIcon } from "@jupyterlab/ui-components";
 import { openRecordings } from "./documents";
@@ -74,9 +75,6 @@ function activate(app: JupyterFrontEnd, tracker: INotebookTracker, palette: ICom
 
   Object.assign(sidebar.title, { icon, caption: "GPU" });
   app.shell.add(sidebar, "right", { rank: 50, type: "GPU" });
-  // This comes after other extensions' viewers. A new file type makes Jupyter reload its settings, though, and
-  // Notebook reads them as it starts: if the two meet, it opens no notebook at all.
-  (hasTabs ? app.started : app.restored).then(() => openRecordings(app.docRegistry, server, icon));
   tracker.forEach(adopt);
   tracker.widgetAdded.connect((_, notebook) => adopt(notebook));
   tracker.currentChanged.connect(() => {
@@ -124,4 +122,19 @@ const plugin: JupyterFrontEndPlugin<void> = {
   activate,
 };
 
-export default plugin;
+const viewer: JupyterFrontEndPlugin<void> = {
+  id: "gpuwidget:viewer",
+  description: "Opens recordings from the file browser.",
+  autoStart: true,
+  activate(app) {
+    const add = () => openRecordings(app.docRegistry, new Server(app.serviceManager.serverSettings), icon);
+    const notebookPage = PageConfig.getOption("notebookPage");
+    // In JupyterLab this comes after other extensions' viewers.
+    if (!notebookPage) app.started.then(add);
+    // A new file type makes Jupyter reload its settings. If Notebook is reading them just then, it opens nothing.
+    else if (notebookPage === "notebooks") app.restored.then(add);
+    else add(); // the page that shows a file needs the viewer from its start
+  },
+};
+
+export default [plugin, viewer];
