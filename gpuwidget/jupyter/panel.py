@@ -5,6 +5,7 @@ Widget libraries are imported only when they are needed, so that a live panel's 
 
 import math
 import os
+import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -112,9 +113,11 @@ class Panel(Poller):
     def _open_stream(self, deliver: "Deliver") -> "WidgetStream":
         from gpuwidget.jupyter.widget_streams import FinishedStream, HelperStream
 
-        return (
-            FinishedStream(self.recording, deliver) if self._is_final else HelperStream(self._entry, deliver)
-        )
+        if (
+            self._is_final or sys.platform == "win32"
+        ):  # the helper cannot run there, so a file is shown as it is now
+            return FinishedStream(self.recording, deliver)
+        return HelperStream(self._entry, deliver)
 
     def _open(self, *, dock: bool, idle_timeout: float) -> None:
         """Show the panel for the first time, in place of any that it replaces."""
