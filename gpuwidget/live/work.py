@@ -73,7 +73,9 @@ class WorkSoFar:
     def _rows(self) -> dict[str, WorkRows]:
         if self._pending:
             pending, self._pending = self._pending, []
-            self.add_table(schema.conform(pending, schema.WORK))
+            # This runs every second, and giving each column its type would be most of the cost.
+            cells = [[row.get(name) for name in schema.WORK] for row in pending]
+            self.add_table(pd.DataFrame(cells, columns=list(schema.WORK), dtype=object))
         return self._units
 
     @property

@@ -239,7 +239,7 @@ def test_a_day_zooms_to_single_samples_and_a_job_names_its_idle_node(open_notebo
     notebook = open_notebook(RECORDINGS, "panel = gw.watch(job)")
     panel = notebook.panel
     notebook.run(0)
-    expect(panel.locator(".gw-state")).to_have_text("recorded, 24 h 00 min")
+    expect(panel.locator(".gw-state")).to_have_text("finished, 24 h 00 min")
     expect(notebook.gauge("Peak mem.")).to_have_text("78.0")
     assert cramped(notebook, ".gw-axis span") == []
     panel.get_by_role("button", name="blip").click()
