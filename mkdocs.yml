@@ -14,7 +14,9 @@ validation:
   absolute_links: warn
   unrecognized_links: warn
   anchors: warn
-not_in_nav: /benchmarks/
+not_in_nav: |
+  /benchmarks/
+  /CHANGELOG.md
 
 theme:
   name: material
