@@ -200,7 +200,10 @@ def _note_gaps(log: Log, missing: list[int]) -> None:
 
 
 def cumulative_energy(rows: pd.DataFrame) -> Floats:
-    """Joules since the start: by the board's counter where it has one that did not restart, else from power."""
+    """Joules since the start: by the board's counter where it has one that did not restart, else from power.
+
+    Each row adds only the joules of its own `dt`, so gaps add nothing, as in a recording.
+    """
     energy = np.full(len(rows), np.nan)
     drawn = rows["power"].to_numpy() * rows["dt"].to_numpy() if "power" in rows else energy.copy()
     for track in rows_by_device(rows["device"].to_numpy()):
@@ -209,8 +212,10 @@ def cumulative_energy(rows: pd.DataFrame) -> Floats:
             counter = pd.Series(rows["energy"].to_numpy()[track])
             counted = (counter - counter.ffill().shift()).to_numpy()
             if (counted > 0).any():
-                # The counter's next step covers a row that lacks it.
-                bridged = (counter.isna() & counter.ffill().notna() & counter.bfill().notna()).to_numpy()
-                steps = np.where(counted >= 0, counted, np.where(bridged, np.nan, steps))
+                # A step across a gap, or across rows that lack the counter, counts only for its own row's share.
+                elapsed, dt = pd.Series(rows["elapsed"].to_numpy()[track]), rows["dt"].to_numpy()[track]
+                seconds = (elapsed - elapsed.where(counter.notna()).ffill().shift()).to_numpy()
+                counted = counted * np.divide(dt, seconds, out=np.ones(len(dt)), where=seconds > 1.01 * dt)
+                steps = np.where(counted >= 0, counted, steps)
         energy[track] = np.where(np.isnan(steps), np.nan, np.nancumsum(steps))
     return energy

@@ -160,7 +160,7 @@ def test_a_span_needs_a_name(name):
 
 def test_a_spans_figures_are_weighted_by_time_and_skip_gaps():
     rows = {"elapsed": [1, 2, 5, 9, 10], "dt": [1, 1, 3, 1, 1], "gpu_util": [0, 20, 60, 100, 0]}
-    samples = pd.DataFrame(rows | {"device": "n:0", "energy": [10, 20, 50, 90, 100]})
+    samples = pd.DataFrame(rows | {"device": "n:0", "energy": [10, 20, 50, 60, 70]})  # 10 W throughout
     spans = [{"name": "train", "start": 1.0, "end": 9.0}, {"name": "blink", "start": 9.2, "end": 9.3}]
     run = gw.Recording.build(samples, [Device(node="n", index="0")], spans=spans)
     assert run.summary("train")[["gpu_util_mean", "energy_max"]].to_numpy().tolist() == [[60, 80]]

@@ -187,3 +187,12 @@ def test_devices_picks_a_slice_with_its_board_and_names_the_choices(load):
     assert load(boxed(), devices="1/2").devices["mine"].tolist() == [False, True]
     with pytest.raises(gw.Error, match="it has 0, 1"):
         load(QUERY, devices=[5])
+
+
+@pytest.mark.parametrize("rows_missing", [True, False])
+def test_the_joules_of_a_gap_in_the_counter_count_once(load, rows_missing):
+    gap = range(100, 108)
+    seconds = [second for second in range(200) if not (rows_missing and second in gap)]
+    cells = ["100 W, " + ("[N/A]" if second in gap else str(10**6 + second * 10**5)) for second in seconds]
+    run = load(timed(seconds, cells, "power.draw [W], total_energy_consumption [mJ]"))
+    assert run.summary()["energy_max"].tolist() == pytest.approx([100 * 200])

@@ -2,12 +2,14 @@
 
 import math
 import os
+import time
 
 import pytest
 
 import gpuwidget as gw
 from tests.helpers import record_briefly, wait_for
 from tests.recording.journals import GPU
+from tests.sampling.processes import supervisor_of
 from tests.standin import driver as nvml
 from tests.standin.driver import A100, GIB, LOAD
 
@@ -58,6 +60,21 @@ def test_energy_comes_from_the_counter_and_else_from_power(driver, path):
     for unit, source in ((counted, "nvml"), (plain, "power")):
         assert last(recording, unit)["energy"] == pytest.approx(204 * recording.duration, rel=0.25)
         assert note(recording, unit, "energy")["source"] == source
+
+
+@pytest.mark.slow
+def test_the_joules_of_a_gap_are_not_given_to_the_next_sample(driver, path):
+    gpu = driver.gpu()
+    with gw.record(path, interval=0.2) as recorder:
+        wait_for(lambda: len(recorder.recording.samples))
+        (sampler,) = supervisor_of().children()
+        sampler.suspend()
+        time.sleep(2.5)
+        seen = gpu.calls("Energy")
+        sampler.resume()
+        wait_for(lambda: gpu.calls("Energy") > seen + 2)
+    samples = gw.load(path).samples
+    assert samples["energy"].max() == pytest.approx(204 * samples["dt"].sum(), rel=0.4)
 
 
 @pytest.mark.slow

@@ -137,7 +137,7 @@ class Sampler:
         """Take and send one sample. That of an edge gets the edge's time, so that it lies wholly before it."""
         now = round(time.monotonic(), 3)
         stamp = math.floor(edge.time * 1000) / 1000 if edge else now
-        dt = stamp - self._schedule.sampled_until
+        dt = since_last = stamp - self._schedule.sampled_until
         if dt < SHORTEST_SAMPLE:
             return
         if dt > self._options.interval * 1.5 + FIRST_LOOK + COUNTER_PERIOD:
@@ -147,7 +147,10 @@ class Sampler:
         for reading in readings:
             values = reading.values
             if "energy" in values:
-                values["energy"] += self._unsent_energy.get(reading, 0)
+                # A counter runs on through a gap, whose joules are not this sample's.
+                values["energy"] = (values["energy"] + self._unsent_energy.get(reading, 0)) * (
+                    dt / since_last
+                )
             elif "power" in values:
                 reading.set("energy", values["power"] * dt, "power")
             if shared:
