@@ -176,7 +176,7 @@ def test_a_killed_kernel_leaves_its_last_moments(server, start_kernel, driver, s
     said = " ".join(page.status["ending"])
     for words in ("kernel died", "big = ", "70.0 GiB of 79", "Host memory"):
         assert words in said
-    assert kernel.page().status["ending"] == page.status["ending"]  # after a reload
+    assert kernel.page(kernel.panels()[0]).status["ending"] == page.status["ending"]  # after a reload
     page.ask("save", path=starter, folder="")
     assert gw.load(server.folder / f"{starter}.parquet").interrupted
 
