@@ -113,9 +113,8 @@ class Panel(Poller):
     def _open_stream(self, deliver: "Deliver") -> "WidgetStream":
         from gpuwidget.jupyter.widget_streams import FinishedStream, HelperStream
 
-        if (
-            self._is_final or sys.platform == "win32"
-        ):  # the helper cannot run there, so a file is shown as it is now
+        # The helper cannot run on Windows, where a file is shown as it is now.
+        if self._is_final or sys.platform == "win32":
             return FinishedStream(self.recording, deliver)
         return HelperStream(self._entry, deliver)
 

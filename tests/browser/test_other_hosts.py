@@ -130,8 +130,12 @@ def test_beside_colabs_releases_it_streams_pictures_and_compares(page, driver, t
             "print(list(panel.recording.spans['error'].dropna()))\npanel.close()\n"
             "gw.compare('full.parquet', 'slice.parquet')",
         )
+        frames = []
+        page.on("websocket", lambda socket: socket.on("framereceived", lambda frame: frames.append(frame)))
         page.goto(f"{server.url}/notebooks/{name}?token={server.token}")
-        page.wait_for_function("window.Jupyter?.notebook?.kernel?.widget_manager", timeout=90_000)
+        # The widget manager starts by asking for the kernel's comms. It then renders all outputs anew, after which
+        # they can no longer be updated.
+        wait_for(lambda: page.wait_for_timeout(100) or "comm_info_reply" in str(frames), 90)
         page.evaluate("Jupyter.notebook.execute_cells([0])")
         expect(page.get_by_role("meter").first).to_contain_text("20")
         expect(page.locator("[data-metric=sm_active] .bqplot path.area")).to_be_visible()
