@@ -26,7 +26,7 @@ def gpuwatch(monkeypatch):
 def test_gpuwatch_takes_every_keyword_of_load(gpuwatch):
     given = gpuwatch(
         'gpu.log --interval 2 --duration 9 --columns sm,mem --gpu "A100 40GB" --profile 3g.20gb '
-        "--label run#1 --devices 0,1 # a comment"
+        "--label run#1 --devices 0,1 --labels pod=a --start -2h --end -1h # a comment"
     )
     assert given == {
         "source": "gpu.log",
@@ -37,6 +37,9 @@ def test_gpuwatch_takes_every_keyword_of_load(gpuwatch):
         "profile": "3g.20gb",
         "label": "run#1",
         "devices": "0,1",
+        "labels": "pod=a",
+        "start": "-2h",
+        "end": "-1h",
     }
     assert given.keys() - {"source"} == inspect.signature(gw.load).parameters.keys() - {"path"}
 
