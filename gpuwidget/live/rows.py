@@ -65,7 +65,7 @@ def samples_from_rows(rows: Rows, ids: Sequence[str]) -> pd.DataFrame:
     """A `Recording.samples` table, whose running total of energy starts with these rows."""
     columns = {name: rows[:, place] for name, place in COLUMN.items()}
     joules = pd.Series(columns["energy"] * rows[:, DT])
-    columns["energy"] = joules.groupby(rows[:, DEVICE]).cumsum().to_numpy(np.float64)
+    columns["energy"] = np.asarray(joules.groupby(rows[:, DEVICE]).cumsum(), np.float64)
     device = pd.Categorical.from_codes(rows[:, DEVICE].astype(int), pd.Index(ids))
     return pd.DataFrame({"device": device, "elapsed": rows[:, TIME], "dt": rows[:, DT], **columns})
 
