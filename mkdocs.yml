@@ -16,7 +16,6 @@ validation:
   anchors: warn
 not_in_nav: |
   /benchmarks/
-  /CHANGELOG.md
 
 theme:
   name: material
@@ -85,3 +84,4 @@ nav:
   - Development:
       - CONTRIBUTING.md
       - docs/architecture.md
+      - CHANGELOG.md

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from gpuwidget.recording.panel_files import last
     from gpuwidget.recording.recorder import Recorder, record
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Comparison",
     "Error",

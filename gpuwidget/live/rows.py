@@ -24,6 +24,7 @@ NO_ROWS = np.empty((0, VALUES + len(METRICS)))
 
 
 def rows_from_lines(lines: Sequence[bytes], columns: Sequence[str], numbers: Mapping[str, int]) -> Rows:
+    """The samples among a journal's lines. `numbers` gives each device's number, and other devices are left out."""
     samples = [line for line in lines if line[:1] == protocol.SAMPLE]
     if not samples:
         return NO_ROWS
@@ -40,7 +41,7 @@ def rows_from_lines(lines: Sequence[bytes], columns: Sequence[str], numbers: Map
 
 
 def cut_at(rows: Rows, end: float) -> Rows:
-    """A run's last tick comes just after its end."""
+    """The rows up to `end`, with the last ones shortened, since a run's last tick comes just after its end."""
     if not (rows[:, TIME] > end).any():
         return rows
     rows = rows[rows[:, TIME] - rows[:, DT] < end]
@@ -50,7 +51,7 @@ def cut_at(rows: Rows, end: float) -> Rows:
 
 
 def rows_from_recording(recording: Recording) -> Rows:
-    """In order of time. A device's number is its place in `recording.devices`."""
+    """A recording's samples in order of time. A device's number is its place in `recording.devices`."""
     samples = recording.samples
     columns = {"device": samples["device"].cat.codes.to_numpy(), "energy": energy_rates(samples)}
     rows = np.empty((len(samples), NO_ROWS.shape[1]), order="F")
@@ -71,11 +72,13 @@ def samples_from_rows(rows: Rows, ids: Sequence[str]) -> pd.DataFrame:
 
 
 def overlapping(rows: Rows, start: float, end: float) -> Rows:
+    """The rows that cover any of the time between `start` and `end`."""
     chosen: Rows = rows[(rows[:, TIME] > start) & (rows[:, TIME] - rows[:, DT] < end)]
     return chosen
 
 
 def add_to(totals: Totals, rows: Rows, clock: SpanClock | None = None) -> None:
+    """Add the rows to the totals. With a `clock`, only those inside its spans count."""
     totals.add(rows[:, DEVICE].astype(int), rows[:, TIME], rows[:, DT], rows[:, VALUES:], clock)
 
 

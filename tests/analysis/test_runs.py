@@ -228,3 +228,9 @@ def test_the_quick_list_reads_no_samples_and_looks_one_level_down(tmp_path, monk
     }
     assert read == ["processes"]
     assert list_folder(tmp_path / "lost") == []
+
+
+def test_an_address_is_refused_without_its_password():
+    with pytest.raises(gw.Error, match="takes no address") as refusal:
+        gw.runs("http://me:hunter2@127.0.0.1:1")
+    assert "hunter2" not in str(refusal.value)

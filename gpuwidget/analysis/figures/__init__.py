@@ -124,6 +124,11 @@ class Figures:
         """How many GPUs the run pays for. It is unknown if any device's share is."""
         return float(self.gpu_shares.sum(skipna=False, min_count=1))
 
+    @property
+    def gpu_hours(self) -> float:
+        """What the run is charged. A notebook holds its GPU between cells too, while a suspended job does not."""
+        return (self.recording.duration - self.timeline.suspended.total) / 3600 * self.gpu_share
+
     @cached_property
     def coverage(self) -> float:
         """The least share of the run for which a working device has values, if something went wrong in sampling."""

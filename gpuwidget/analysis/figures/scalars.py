@@ -11,7 +11,7 @@ def scalars(figures: Figures) -> dict[str, float]:
     """Plain numbers under names that every tracker accepts, without the unknown ones. docs/trackers.md lists them."""
     found = {
         "duration": figures.seconds,
-        "gpu_hours": figures.seconds / 3600 * figures.gpu_share,
+        "gpu_hours": figures.gpu_hours,
         "speed": figures.rate(),
         **{name: figures.mean(name) for name in ("busy", "sm_active", "tensor_active", "dram_active")},
         "peak_memory": figures.peak_memory,

@@ -11,6 +11,7 @@ from gpuwidget.analysis.thresholds import Thresholds
 from gpuwidget.analysis.timeline.devices import SampledDevice, Series
 from gpuwidget.recording.clock import Floats, SpanClock
 
+_COPY_SAMPLES = 3
 _BLIP = 20
 """An idle device may twitch up to this percentage, as when a context is created."""
 
@@ -118,6 +119,10 @@ class DeviceEvidence:
         active = (
             self.activity.elapsed[self.activity.values > self.limits.idle] if self.activity else np.empty(0)
         )
+        # Copying a model to the GPU shows as a sample or two of activity, long before the training may begin.
+        if speed := run.figures.main_speed:
+            early = np.count_nonzero(active < (speed.rows["elapsed"] - speed.rows["dt"]).min())
+            active = active[early:] if early <= _COPY_SAMPLES < len(active) - early else active
         self.window = (active[0], active[-1]) if len(active) else (np.inf, np.inf)
         """From the first work to the last, which leaves out start-up and the time after the end."""
         self.idle = bool(

@@ -17,7 +17,7 @@ from gpuwidget.errors import Error, cause_of
 from gpuwidget.loading import PathLike, find_journal, load
 from gpuwidget.offers import current_site
 from gpuwidget.progress import with_progress
-from gpuwidget.text import valid_text
+from gpuwidget.text import is_url, valid_text
 
 COLUMNS = (
     *("path", "label", "started", "user", "hardware", "state", "duration", "gpu_hours", "busy"),
@@ -87,6 +87,10 @@ def _paths(source: PathLike | Iterable[PathLike]) -> list[Path]:
     for one in given:
         if not isinstance(one, str | os.PathLike):
             raise Error(f"Give a folder, a glob or a list of paths; got {one!r:.80}.")
+        if is_url(one):  # The address is not quoted, since it may hold a password.
+            raise Error(
+                "runs lists files, and takes no address. Open a server's series with load or summary."
+            )
         path = Path(one).expanduser()
         files = find_runs(one)
         if one is source and files is None and not (os.path.lexists(path) or find_journal(path)):

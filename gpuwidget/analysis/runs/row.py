@@ -24,7 +24,7 @@ def run_row(recording: Recording) -> dict[str, Any]:
         "hardware": hardware(recording),
         "state": figures.outcome.state,
         "duration": recording.duration,
-        "gpu_hours": hours * figures.gpu_share,
+        "gpu_hours": figures.gpu_hours,
         "busy": figures.mean("busy"),
         "peak_memory": figures.peak_memory,
         "speed": main_work and main_work.rate,

@@ -227,3 +227,8 @@ def test_time_that_does_not_count_does_not_flatter_a_slice(pause):
     load = {"gpu_util": 100, "mem_used": GIB}
     paused = run({gpu(): load | {"gpu_util": np.repeat([100, 0], 60)}}, **pause)
     assert paused.forecast()["slowdown"].tolist() == run({gpu(): load}, 60).forecast()["slowdown"].tolist()
+
+
+def test_a_copy_to_the_gpu_long_before_the_training_does_not_make_it_look_underused():
+    busy = np.repeat([0, 40, 0, 95], [2, 2, 56, 60])
+    assert run({gpu(): {"gpu_util": busy}}, work=training(60, 60)).findings() == []
