@@ -95,7 +95,7 @@ def test_a_gpu_with_one_program_is_not_asked_for_each_process(driver, sample):
     assert gpu.calls("ProcessBusy") == 0
 
 
-@pytest.mark.parametrize("grower", [ME, STRANGER])
+@pytest.mark.parametrize("grower", [ME, STRANGER], ids=["mine", "a neighbours"])
 def test_only_my_own_growth_is_a_leak(driver, sampling, grower):
     gpu, sampler = crowded(driver), sampling()
     for step in range(1, 16):
