@@ -133,7 +133,9 @@ def _record_command(
             start_thread(finish_after, duration)
     code = command.wait()
     status = 128 - code if code < 0 else code
-    finish_once(interrupted=_terminated(command.received) or status == 128 + signal.SIGKILL, status=status)
+    # Slurm signals a job's steps before its script, so the command can end before our own signal has come.
+    killed = status - 128 in (signal.SIGKILL, signal.SIGTERM)
+    finish_once(interrupted=killed or _terminated(command.received), status=status)
     command.end_alike(code)
 
 

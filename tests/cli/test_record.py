@@ -70,7 +70,12 @@ def test_the_command_keeps_its_options_environment_and_descriptors(path, tmp_pat
 
 @pytest.mark.parametrize(
     ("shell", "code", "status", "interrupted"),
-    [("exit 7", 7, 7, False), ("kill -SEGV $$", -11, 139, False), ("kill -KILL $$", -9, 137, True)],
+    [
+        ("exit 7", 7, 7, False),
+        ("kill -SEGV $$", -11, 139, False),
+        ("kill -KILL $$", -9, 137, True),
+        ("exit 143", 143, 143, True),
+    ],
 )
 def test_the_exit_status_is_the_commands(path, shell, code, status, interrupted):
     assert cli("record", "-o", path, "--", "sh", "-c", f"ulimit -c 0; {shell}").returncode == code
