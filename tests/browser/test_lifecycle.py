@@ -128,6 +128,7 @@ def test_one_click_finds_the_slow_line_and_goes_on_after_a_restart_and_a_death(o
     notebook = open_notebook(LOADER, "for _ in gw.track(batches()): pass")
     page, panel, tabs = notebook.page, notebook.panel, notebook.sidebar.locator(".gw-tab-title")
     page.locator(".lm-TabBar-tab[title=GPU]").click()
+    expect(panel.locator(".gw-state")).to_have_text("live")  # A cell that ends before then is not in the run.
     notebook.run(0)
     expect(panel).to_contain_text("[1] ")
 
