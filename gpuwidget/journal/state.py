@@ -84,13 +84,9 @@ class JournalState:
             case "hello":  # a new sampler announces again what still exists
                 for known in self.devices.values():
                     known.gone |= known.device.node == event.node
-                # What the supervisor says about the sampler stands until the new one is ready.
-                for node, key in list(self._notices):
-                    if node == event.node and key != "sampler":
-                        del self._notices[node, key]
+                self._notices = {key: notice for key, notice in self._notices.items() if key[0] != event.node}
             case "options":  # the samplers start again, and may choose other devices
                 self._unmatched.clear()
-                self._notices = {key: notice for key, notice in self._notices.items() if key[1] != "sampler"}
                 for known in self.devices.values():
                     known.chosen = False
             case "ready":

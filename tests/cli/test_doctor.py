@@ -101,7 +101,7 @@ def test_it_reports_with_no_gpu_and_with_a_crashing_driver(driver, tree):
     driver.system.fail(nvml.CRASH, "Init")
     report = doctor()
     assert statuses(report)["nvml"] == "fails"
-    assert "crash" in report["notices"][0]
+    assert "keeps crashing" in next(one["detail"] for one in report["sources"] if one["name"] == "nvml")
 
 
 def install(prefix, versions):
