@@ -166,23 +166,28 @@ class Timeline:
         if not self.devices:
             yield Lane(None, None, None, stacks, training)
         for device in self.devices:
-            own = self._processes_feeding(device) if len(stacks) or len(training) else ()
+            own = self._processes_feeding(device) if len(stacks) or len(training) else []
             rows = stacks[np.isin(stacks["process"], own)], training[np.isin(training["process"], own)]
             yield Lane(device, None, device.facts["node"], *rows)
 
-    def _processes_feeding(self, device: SampledDevice) -> Any:
+    def _processes_feeding(self, device: SampledDevice) -> list[int]:
         """The processes that the driver listed on a device, or if none of those reported, all on its node."""
-        reporting = self._reporting_processes
-        near = reporting if self._one_machine else reporting[reporting["node"] == device.facts["node"]]
-        listed = self.recording.processes
-        seen = near[near["pid"].isin(listed["pid"][listed["device"] == device.id])]
-        return (seen if len(seen) else near)["key"].to_numpy()
+        near = {pid: key for node, pid, key in self._reporting_processes if self._same_node(device, node)}
+        seen = near.keys() & self._listed_pids.get(device.id, ())
+        return [near[pid] for pid in seen or near]
 
     @cached_property
-    def _reporting_processes(self) -> pd.DataFrame:
+    def _reporting_processes(self) -> list[tuple[str | None, int, int]]:
+        """The node, pid and key of each process that sent stacks or work."""
         tables = (table[["node", "pid"]] for table in (self.recording.stacks, self.recording.work))
         found = pd.concat([table.drop_duplicates() for table in tables if len(table)])
-        return found.assign(key=speed.process_keys(found))
+        return list(zip(found["node"], found["pid"], speed.process_keys(found).tolist(), strict=True))
+
+    @cached_property
+    def _listed_pids(self) -> dict[Any, list[int]]:
+        listed = self.recording.processes
+        pids = listed["pid"].to_numpy()
+        return {device: pids[rows].tolist() for device, rows in listed.groupby("device").indices.items()}
 
 
 def _find_waits_for_peers(lanes: list[Lane]) -> None:
