@@ -11,7 +11,7 @@ from gpuwidget.analysis.timeline.devices import Columns, SampledDevice, sampled_
 from gpuwidget.analysis.timeline.parts import Lane, split_time
 from gpuwidget.analysis.timeline.stacks import Stacks
 from gpuwidget.recording import speed
-from gpuwidget.recording.clock import SpanClock
+from gpuwidget.recording.clock import Flags, SpanClock
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.speed import WORK_ROW, Speed, WorkRows
 from gpuwidget.recording.suspension import suspensions
@@ -45,15 +45,17 @@ class Timeline:
     @cached_property
     def gpu_in_use(self) -> SpanClock:
         """The time in which some working device may have been at work."""
-        rows = np.concatenate([np.zeros(0, np.intp), *(device.rows for device in self.devices)])
-        rows = rows[speed.in_use(self.columns["busy"][rows], self.columns["mem_used"][rows])]
-        return SpanClock.covering(self.columns["elapsed"][rows], self.columns["dt"][rows])
+        return self._time_of_samples(speed.in_use(self.columns["busy"], self.columns["mem_used"]))
 
     @cached_property
     def gpu_busy(self) -> SpanClock:
         """The time in which some working device reported activity."""
+        return self._time_of_samples(self.columns["busy"] >= 1)
+
+    def _time_of_samples(self, chosen: Flags) -> SpanClock:
+        """The time that the working devices' samples cover, of those that are `chosen` among all the samples."""
         rows = np.concatenate([np.zeros(0, np.intp), *(device.rows for device in self.devices)])
-        rows = rows[self.columns["busy"][rows] >= 1]
+        rows = rows[chosen[rows]]
         return SpanClock.covering(self.columns["elapsed"][rows], self.columns["dt"][rows])
 
     @cached_property
