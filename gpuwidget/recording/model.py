@@ -85,7 +85,7 @@ class Recording:
     @classmethod
     def build(
         cls,
-        samples: pd.DataFrame,
+        samples: Any,
         devices: Sequence[Device] | Sequence[Mapping[str, Any]],
         *,
         metrics: Sequence[Mapping[str, Any]] = (),
@@ -106,8 +106,7 @@ class Recording:
         """
         described = [{"device": d.id, **vars(d)} if isinstance(d, Device) else d for d in devices]
         device_table = schema.conform(described, schema.DEVICES).set_index("device")
-        rows = schema.conform(samples, schema.SAMPLES)
-        rows["device"] = rows["device"].cat.set_categories(list(device_table.index))
+        rows = schema.conform(samples, schema.SAMPLES, categories=list(device_table.index))
         if notes := facts.get("notes"):
             facts["notes"] = type(notes)(map(mask_message, notes))
         if duration is None:

@@ -1,11 +1,12 @@
 """The tables of a recording: their columns and types, and how a partial table is completed."""
 
-from collections.abc import Callable, Mapping
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from gpuwidget.metrics import METRICS
 from gpuwidget.text import valid_text
@@ -125,65 +126,125 @@ GROWING = {
 """The tables that grow with a run, by their names in `Recording`."""
 
 
-def conform(table: Any, schema: Mapping[str, str]) -> pd.DataFrame:
-    """A frame with exactly the schema's columns and types, from a frame, a list of dicts, or None."""
-    if table is None or not len(table):
+class CodedTexts(NamedTuple):
+    """A column of valid texts that holds each distinct one once, as a Parquet file does."""
+
+    codes: NDArray[np.integer]
+    """For each row, its place in `texts`, or -1 if it is unknown."""
+    texts: Sequence[Any]
+
+
+def conform(table: Any, schema: Mapping[str, str], categories: Sequence[str] | None = None) -> pd.DataFrame:
+    """A frame with exactly the schema's columns and types.
+
+    `table` is a frame, a list of dicts, a dict of arrays or `CodedTexts`, or None. If `categories` are given, they
+    are those of the categorical column, and any other value in it is unknown.
+    """
+    given, length = _given_columns(table, schema)
+    if not length and categories is None:
         return _empty(tuple(schema.items())).copy()
-    # As objects, because pandas would refuse broken characters if it took a column for text.
-    frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table, dtype=object)
-    frame = frame.set_axis(pd.RangeIndex(len(frame)))
-    columns = {name: _column(frame, name, dtype) for name, dtype in schema.items()}
-    if "phase" in columns:  # An unknown phase is empty, so that rows can be grouped by it.
-        columns["phase"] = columns["phase"].where(columns["phase"].notna(), "")
-    return pd.DataFrame(columns, copy=False)
+    return _frame(given, length, schema, categories)
+
+
+def _given_columns(table: Any, schema: Mapping[str, str]) -> tuple[Mapping[str, Any], int]:
+    if table is None or not len(table):
+        return {}, 0
+    if isinstance(table, pd.DataFrame):
+        frame = table.set_axis(pd.RangeIndex(len(table)))
+        return {name: frame[name] for name in schema if name in frame}, len(frame)
+    if isinstance(table, Mapping):
+        first = next(iter(table.values()))
+        return table, len(first.codes if isinstance(first, CodedTexts) else first)
+    named = schema.keys() & set().union(*table)
+    return {name: np.fromiter((row.get(name) for row in table), object) for name in named}, len(table)
 
 
 @cache
 def _empty(schema: tuple[tuple[str, str], ...]) -> pd.DataFrame:
     """An empty table to copy. Most of a live panel's tables are empty, and a copy costs far less than a new frame."""
-    return pd.DataFrame({name: _column(pd.DataFrame(), name, dtype) for name, dtype in schema})
+    return _frame({}, 0, dict(schema), None)
 
 
-def _column(frame: pd.DataFrame, name: str, dtype: Any) -> "pd.Series[Any]":
-    if name not in frame:
-        blank: Any = {TEXT: None, "bool": False, "int64": 0, TIME: pd.NaT}.get(dtype, np.nan)
-        return pd.Series(
-            np.full(len(frame), None) if blank is None else blank, index=frame.index, dtype=dtype
-        )
-    column = frame[name]
-    if dtype == TEXT:
-        return _texts(column)
-    if column.dtype == object and dtype != "category":
-        column = column.where(column.notna(), None if dtype in ("boolean", TIME) else np.nan)
-    if dtype == "int64" and column.dtype != dtype:
-        column = column.astype(float).fillna(0)
-    if dtype == "bool" and column.dtype != dtype:
-        column = column.notna() & column.astype(bool)
-    if dtype == TIME and column.dtype != TIME:
-        column = pd.to_datetime(column, utc=True, cache=False).dt.floor("ms")
-    return column if column.dtype == dtype else column.astype(dtype)
+def _frame(
+    given: Mapping[str, Any], length: int, schema: Mapping[str, str], categories: Sequence[str] | None
+) -> pd.DataFrame:
+    """The columns are made with numpy. Each step of pandas has a fixed cost, which is most of a short run's."""
+    columns: dict[str, Any] = {}
+    for name, dtype in schema.items():
+        values = given.get(name)
+        if dtype == TEXT:
+            # An unknown phase is empty, so that rows can be grouped by it.
+            texts = _texts(values, length, unknown="" if name == "phase" else None)
+            # pandas takes an Index as it is, while it would give an array of texts a type of its own choice.
+            columns[name] = pd.Index(texts, dtype=object, copy=False)
+        elif dtype == "category":
+            columns[name] = _categorical(np.full(length, None) if values is None else values, categories)
+        else:
+            columns[name] = _typed(np.full(length, np.nan) if values is None else values, dtype)
+    return pd.DataFrame(columns, copy=False)
 
 
-def _texts(column: "pd.Series[Any]") -> "pd.Series[Any]":
-    if isinstance(column.dtype, pd.CategoricalDtype):  # equal texts then share one object
-        return pd.Series(
-            np.array([*column.cat.categories, None], dtype=object)[column.cat.codes], dtype=object
-        )
-    values = column.to_numpy(dtype=object, copy=True)
-    values[column.isna().to_numpy()] = None
-    return _mapped(pd.Series(values, dtype=object), valid_text)
+def _typed(values: Any, dtype: Any) -> Any:
+    """A column of numbers, flags or times. Where the type cannot say unknown, that is 0 or False."""
+    if values.dtype == np.float64 if dtype == "float64" else str(values.dtype) == dtype:
+        return values
+    if dtype == TIME:
+        return _times(values)
+    unknown = np.asarray(pd.isna(values))
+    known = np.asarray(values)[~unknown]
+    column = np.full(
+        len(unknown), np.nan if dtype == "float64" else 0, "bool" if dtype == "boolean" else dtype
+    )
+    column[~unknown] = known.astype(float)
+    return pd.arrays.BooleanArray(column, unknown) if dtype == "boolean" else column
 
 
-def _mapped(column: "pd.Series[Any]", change: Callable[[str], str]) -> "pd.Series[Any]":
+def _times(values: Any) -> Any:
+    if str(values.dtype) == "datetime64[ms]":
+        return pd.DatetimeIndex(values, tz="UTC").array
+    return pd.to_datetime(pd.Series(values), utc=True, cache=False).dt.floor("ms").dt.as_unit("ms")
+
+
+def _categorical(values: Any, categories: Sequence[str] | None) -> "pd.Categorical[Any]":
+    if not isinstance(values, CodedTexts):
+        coded = pd.Categorical(values)
+        values = CodedTexts(coded.codes, list(coded.categories))
+    categories = values.texts if categories is None else categories
+    places = {text: place for place, text in enumerate(categories)}
+    recoded = np.array([*(places.get(text, -1) for text in values.texts), -1], dtype=np.int32)
+    return pd.Categorical.from_codes(recoded[values.codes], dtype=_category_type(tuple(categories)))
+
+
+@lru_cache(maxsize=16)
+def _category_type(categories: tuple[str, ...]) -> pd.CategoricalDtype:
+    return pd.CategoricalDtype(list(categories))
+
+
+def _texts(values: Any, length: int, unknown: str | None) -> NDArray[np.object_]:
+    if values is None:
+        return np.full(length, unknown, dtype=object)
+    if isinstance(getattr(values, "dtype", None), pd.CategoricalDtype):
+        values = CodedTexts(values.array.codes, values.dtype.categories)
+    if isinstance(values, CodedTexts):  # Equal texts then share one object.
+        return np.asarray(np.array([*values.texts, unknown], dtype=object)[values.codes])
+    texts = np.array(values, dtype=object)
+    texts[np.asarray(pd.isna(values))] = unknown
+    return _mapped(texts, valid_text)
+
+
+def _mapped(column: NDArray[np.object_], change: Callable[[str], str]) -> NDArray[np.object_]:
     """A column with `change` applied to its texts. Each distinct text is looked at only once."""
-    texts = (text for text in set(column.to_numpy()) if isinstance(text, str))
+    texts = (text for text in set(column) if isinstance(text, str))
     changed = {text: new for text in texts if (new := change(text)) != text}
-    return pd.Series([changed.get(text, text) for text in column], dtype=object) if changed else column
+    return np.fromiter((changed.get(text, text) for text in column), object) if changed else column
 
 
 def with_changed_text(table: pd.DataFrame, column: str, change: Callable[[str], str]) -> pd.DataFrame:
     """A table with `change` applied to each text in one column."""
-    return table.assign(**{column: _mapped(table[column], change)}) if len(table) else table
+    if not len(table):
+        return table
+    texts = _mapped(table[column].to_numpy(dtype=object, copy=True), change)
+    return table.assign(**{column: pd.Series(texts, table.index, dtype=object)})
 
 
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:

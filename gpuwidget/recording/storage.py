@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -51,6 +51,7 @@ _LAYOUT = pa.schema(
     {_STORED_AS[table][field.name]: field.type for table in _KINDS for field in LAYOUTS[table]}
     | {"row": pa.string()}
 )
+_TEXTS = {field.name for field in _LAYOUT if field.type == pa.string()}
 _ENCODINGS = {"time": "DELTA_BINARY_PACKED"} | dict.fromkeys(
     ("elapsed", "energy", "span_start", "span_end"), "BYTE_STREAM_SPLIT"
 )
@@ -152,14 +153,14 @@ def read_parquet(path: Path, wanted: Iterable[str] = _KINDS) -> Recording:
 def _read(file: pq.ParquetFile, path: Path, wanted: Iterable[str]) -> Recording:
     with _reading(path):
         facts = _facts(file, path)
-        frames = tables.frames_of(_batches(file, wanted, use_threads=file.metadata.num_rows > MANY_ROWS))
-        return replace(tables.assemble(frames, facts), path=path)
+        columns = tables.frames_of(_batches(file, wanted, use_threads=file.metadata.num_rows > MANY_ROWS))
+        return replace(tables.assemble(columns, facts), path=path)
 
 
 def is_other_parquet(path: Path) -> bool:
     """Whether this is a sound Parquet file of something else. A damaged one may have been a recording."""
     with suppress(*_DAMAGE):
-        return _KEY not in (_open(path).metadata.metadata or {})
+        return _KEY not in (_footer(_source(path)).metadata or {})
     return False
 
 
@@ -189,15 +190,22 @@ def unread_rows(recording: Recording) -> int:
     return int(recording._source[0].metadata.num_rows) if isinstance(recording, _Unread) else 0
 
 
-def _open(path: Path) -> pq.ParquetFile:
+def _source(path: Path) -> pa.OSFile:
     if path.is_fifo():  # opening it would wait for a writer
         raise ValueError("it is a pipe")
-    source = pa.OSFile(os.fsencode(path))  # as bytes, since a folder's name need not be UTF-8
-    footer = pq.ParquetFile(source, thrift_string_size_limit=_LARGEST_FOOTER).metadata
+    return pa.OSFile(os.fsencode(path))  # as bytes, since a folder's name need not be UTF-8
+
+
+def _footer(source: pa.OSFile) -> pq.FileMetaData:
+    return pq.ParquetFile(source, thrift_string_size_limit=_LARGEST_FOOTER).metadata
+
+
+def _open(path: Path) -> pq.ParquetFile:
+    footer = _footer(source := _source(path))
     return pq.ParquetFile(
         source,
         metadata=footer,
-        read_dictionary=[f.name for f in _LAYOUT if f.type == pa.string() and f.name in footer.schema.names],
+        read_dictionary=list(_TEXTS.intersection(footer.schema.names)),
         pre_buffer=False,
         page_checksum_verification=True,
     )
@@ -230,25 +238,28 @@ def _facts(file: pq.ParquetFile, path: Path) -> dict[str, Any]:
     return facts
 
 
-def _groups(file: pq.ParquetFile, table: str) -> list[int]:
-    """Each of our row groups holds one kind of row, but another tool that rewrites the file may mix them."""
-    column = file.schema_arrow.names.index("row")
-    ranges = [
-        file.metadata.row_group(group).column(column).statistics for group in range(file.num_row_groups)
-    ]
-    return [
-        group for group, kinds in enumerate(ranges) if not kinds or kinds.min <= _KINDS[table] <= kinds.max
-    ]
+def _kinds_in_groups(file: pq.ParquetFile, row_column: int) -> list[tuple[str, str] | None]:
+    """The first and the last kind of row in each row group, by the alphabet, or None if the file does not say.
+
+    Each of our row groups holds one kind, but another tool that rewrites the file may mix them.
+    """
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    statistics = (group.column(row_column).statistics for group in groups)
+    return [(kinds.min, kinds.max) if kinds else None for kinds in statistics]
 
 
 def _batches(file: pq.ParquetFile, wanted: Iterable[str], *, use_threads: bool) -> Iterator[Batch]:
-    present = set(file.schema_arrow.names)
+    present = file.schema_arrow.names
+    ranges = _kinds_in_groups(file, present.index("row"))
     for table in wanted:
+        kind = _KINDS[table]
         names = {stored: name for name, stored in _STORED_AS[table].items() if stored in present}
-        for group in _groups(file, table):
-            with signals_blocked():  # pyarrow's threads outlast the reading
+        for group, kinds in enumerate(ranges):
+            if kinds and not kinds[0] <= kind <= kinds[1]:
+                continue
+            with signals_blocked() if use_threads else nullcontext():  # pyarrow's threads outlast the reading
                 rows = file.read_row_group(group, columns=[*names, "row"], use_threads=use_threads)
-            of_kind = pc.equal(rows["row"], _KINDS[table])
+            of_kind = pc.equal(rows["row"], kind)
             if not pc.all(of_kind).as_py():
                 rows = rows.filter(of_kind)
             if len(rows):

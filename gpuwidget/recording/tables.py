@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import pandas as pd
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from gpuwidget.recording import schema
 from gpuwidget.recording.model import Recording
@@ -26,6 +27,9 @@ LAYOUTS = {
     for table, columns in schema.GROWING.items()
 }
 _ORDER = dict.fromkeys(("samples", "host", "work", "stacks", "allocator"), "elapsed") | {"spans": "start"}
+
+Columns = dict[str, Any]
+"""A table as an array or `schema.CodedTexts` for each column, which `schema.conform` makes a frame of."""
 
 
 class Batch(NamedTuple):
@@ -69,23 +73,36 @@ def facts_of(recording: Recording) -> dict[str, Any]:
     }
 
 
-def frames_of(batches: Iterable[Batch]) -> dict[str, pd.DataFrame]:
-    """Each table's batches as one frame, in order of time. Nodes and processes write a little out of order."""
+def frames_of(batches: Iterable[Batch]) -> dict[str, Columns]:
+    """Each table's batches joined, in order of time. Nodes and processes write a little out of order."""
     parts: dict[str, list[pa.Table]] = {}
     for table, rows in batches:
         parts.setdefault(table, []).append(rows)
-    frames = {}
-    for table in list(parts):
-        frame = pa.concat_tables(parts.pop(table)).to_pandas(strings_to_categorical=True, use_threads=False)
-        key = _ORDER.get(table)
-        in_order = key not in frame or frame[key].is_monotonic_increasing
-        frames[table] = frame if in_order else frame.sort_values(key, kind="stable", ignore_index=True)
-    return frames
+    return {table: _in_order(pa.concat_tables(parts.pop(table)), _ORDER.get(table)) for table in list(parts)}
 
 
-def assemble(frames: Mapping[str, pd.DataFrame], facts: Mapping[str, Any]) -> Recording:
+def _in_order(rows: pa.Table, key: str | None) -> Columns:
+    times = rows[key].to_numpy() if key in rows.column_names else np.empty(0)
+    order = None if (times[:-1] <= times[1:]).all() else times.argsort(kind="stable")
+    return {
+        name: _values(column, order) for name, column in zip(rows.column_names, rows.columns, strict=True)
+    }
+
+
+def _values(column: pa.ChunkedArray, order: NDArray[np.intp] | None) -> Any:
+    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        column = column.dictionary_encode()
+    if pa.types.is_dictionary(column.type):
+        coded = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        codes = (coded.indices.fill_null(-1) if coded.null_count else coded.indices).to_numpy()
+        return schema.CodedTexts(codes if order is None else codes[order], coded.dictionary.to_pylist())
+    # Arrow lends its memory for reading only, and a user may write to a recording's tables.
+    return np.require(column.to_numpy(), requirements="W") if order is None else column.to_numpy()[order]
+
+
+def assemble(columns: Mapping[str, Columns], facts: Mapping[str, Any]) -> Recording:
     """The recording of these tables and facts. Version 1 of the format has spans and events among its facts."""
     given = {name: facts[name] for name in (*FACTS, "devices", "metrics")}
     given["notes"] = tuple(facts["notes"])
-    growing: dict[str, Any] = {table: frames.get(table, facts.get(table)) for table in schema.GROWING}
+    growing: dict[str, Any] = {table: columns.get(table, facts.get(table)) for table in schema.GROWING}
     return Recording.build(**given, **growing)

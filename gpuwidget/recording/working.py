@@ -2,9 +2,11 @@
 
 from collections.abc import Collection
 
+import numpy as np
 import pandas as pd
 
 from gpuwidget.devices import SMALLEST_CONTEXT, is_integrated
+from gpuwidget.recording.clock import Flags
 
 
 def working_devices(
@@ -16,18 +18,24 @@ def working_devices(
     for counts even if it stayed idle. One that was merely visible counts only if the program was on it, unless
     the program was seen on none. Then it was on some of `unmatched`, which had processes of unknown owners.
     """
-    units = devices[~devices.index.isin(devices["parent"].dropna())]
-    mine = units["mine"] | units.index.isin(list(used))
-    units = units[mine] if mine.any() else units
-    unused = ~units.index.isin(list(used or unmatched))
+    ids, parents = devices.index.tolist(), set(devices["parent"].to_numpy())
+
+    def among(chosen: Collection[str]) -> Flags:
+        return np.array([id_ in chosen for id_ in ids], dtype=bool)
+
+    units = ~among(parents)
+    mine = units & (devices["mine"].to_numpy() | among(used))
+    units = mine if mine.any() else units
+    unused = ~among(used or unmatched)
     # A workstation's integrated GPU is there for the display, unless the run is seen to use it.
-    bystanders = units["name"].map(is_integrated).astype(bool) & unused
-    if not unused.all():
-        bystanders |= units["assumed"] & unused
-    return units if bystanders.all() else units[~bystanders]
+    bystanders = np.array([is_integrated(name) for name in devices["name"].to_numpy()], dtype=bool) & unused
+    if not unused[units].all():
+        bystanders |= devices["assumed"].to_numpy() & unused
+    return devices[units if bystanders[units].all() else units & ~bystanders]
 
 
 def devices_used_by(processes: pd.DataFrame) -> tuple[set[str], set[str]]:
     """The `used` and `unmatched` of `working_devices`, from a table like `Recording.processes`."""
-    unmatched = processes["mine"].isna() & ~(processes["memory"] < SMALLEST_CONTEXT)
-    return set(processes["device"][processes["mine"].fillna(False)]), set(processes["device"][unmatched])
+    devices, mine = processes["device"].to_numpy(), processes["mine"].array
+    unmatched = mine.isna() & ~(processes["memory"].to_numpy() < SMALLEST_CONTEXT)
+    return set(devices[mine.to_numpy(bool, na_value=False)]), set(devices[unmatched])
