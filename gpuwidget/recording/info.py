@@ -40,6 +40,8 @@ class RunInfo(TypedDict, total=False):
     # What a trial noted about one of its runs.
     stopped_early: bool
     unranked: str
+    further_work: dict[str, list[str]]
+    started_by: str
     sbatch: list[str]
     shared: bool
 

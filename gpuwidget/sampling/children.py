@@ -12,6 +12,8 @@ from gpuwidget.system import MONITOR_MARK
 
 CHANNELS = "GPUWIDGET_CHANNELS"
 """Names the running recordings to the processes that the user's program starts."""
+SCRATCH = "GPUWIDGET_SCRATCH"
+"""Names the folder that a run of a trial has to itself. It is set only in a trial."""
 NOT_IMPORTABLE = 97
 
 # The working folder is left out of the path, since a user's `select.py` there would shadow the real one.

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gpuwidget.analysis.description import model_name, working_facts
-from gpuwidget.analysis.naming import quoted
+from gpuwidget.analysis.naming import listed, quoted
 from gpuwidget.offers import Offer, Site
 from gpuwidget.offers.model import MARGIN, as_words
 from gpuwidget.recording.model import Recording
@@ -123,6 +123,8 @@ def _missing_time(run: FullRun) -> list[str]:
         fact = "The run's length is unknown."
     elif known.unknown == "passes":
         fact = f"One pass of {amount(known)} takes {quantity(known.seconds, 's')}."
+    elif known.places:
+        fact = f"Without the work at {listed(known.places, 3)}, the run takes {quantity(known.seconds, 's')}."
     else:
         fact = f"Without its evaluations the run takes {quantity(known.seconds, 's')}."
     most = f", of at most {as_time_limit(run.offer.max_seconds)}" if run.offer.max_seconds else ""

@@ -19,7 +19,6 @@ from gpuwidget.trial.candidates import Candidate, place, share
 from gpuwidget.trial.protection.variables import LAUNCHERS, launcher_refusal
 from gpuwidget.units import quantity
 
-SCRATCH = "GPUWIDGET_SCRATCH"
 SCRATCH_FOLDER = ".scratch"
 """Hidden, so that `compare` does not take the command's own Parquet files for recordings."""
 OVERHEAD_SECONDS = 60

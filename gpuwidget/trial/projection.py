@@ -8,7 +8,7 @@ import pandas as pd
 
 from gpuwidget.analysis.timeline import Timeline
 from gpuwidget.instrument.work.schedule import Schedule
-from gpuwidget.recording.clock import SpanClock
+from gpuwidget.recording.clock import Floats, SpanClock
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.speed import Speed, covered_by
 
@@ -25,10 +25,13 @@ class Projection(NamedTuple):
     seconds: float
     total: float | None = None
     unit: str | None = None
-    unknown: Literal["passes", "evaluation"] | None = None
-    """What keeps this from being the whole run's time: how often the loop repeats, or how long it evaluates."""
+    unknown: Literal["passes", "evaluation", "within", "after"] | None = None
+    """What keeps this from being the whole run's time: how often the loop repeats, how long a trainer evaluates, or
+    the program's further work within its loop or after it."""
     estimated: tuple[str, ...] = ()
     """Of "evaluation" and "checkpoint", those that a trainer plans and that the trial did not see."""
+    places: tuple[str, ...] = ()
+    """Where the further work is, such as "train.py:31" or the name of a shell script."""
 
 
 def project(recording: Recording, total: float | None = None) -> Projection | None:
@@ -45,7 +48,10 @@ def project(recording: Recording, total: float | None = None) -> Projection | No
         return None
     rows = pd.DataFrame(speed.rows) if total else _rows_of_main_loop(speed)
     done, pace = float(rows["amount"].sum()), _pace(rows, speed)
+    further = recording.info.get("further_work", {})
+    within, after = further.get("within", []), []
     if total is None:
+        after = [*further.get("after", []), *filter(None, [recording.info.get("started_by")])]
         total = float(rows.drop_duplicates("process")["total"].sum(skipna=False))
         if math.isnan(total):
             return None
@@ -56,10 +62,18 @@ def project(recording: Recording, total: float | None = None) -> Projection | No
         return None
     so_far = float(rows["elapsed"].max())
     if (training := _Training.of(timeline)) is None:
-        return Projection(so_far + (total - done) / pace, total, speed.unit)
-    breaks = training.breaks_until(training.step + training.steps.amount * (total - done) / speed.amount)
-    seconds = so_far + (total - done) / speed.rate + breaks.seconds
-    return breaks._replace(seconds=seconds, total=total, unit=speed.unit)
+        if len(evaluations := _evaluations(recording, speed)):
+            # The next one is no sooner than the longest stretch without one, however few the trial has seen.
+            apart = np.diff(np.concatenate([[speed.start], evaluations.ravel(), [speed.end]]))[::2].max()
+            pace = min(pace, speed.rate * apart / (apart + np.diff(evaluations).mean()))
+            within = within if len(within) > 1 else []  # Of several places, any may be the one that was seen.
+        found = Projection(so_far + (total - done) / pace)
+    else:
+        found = training.breaks_until(training.step + training.steps.amount * (total - done) / speed.amount)
+        found = found._replace(seconds=so_far + (total - done) / speed.rate + found.seconds)
+    if (within or after) and not found.unknown:
+        found = found._replace(unknown="within" if within else "after", places=(*within, *after))
+    return found._replace(total=total, unit=speed.unit)
 
 
 def seconds_until_evaluated(timeline: Timeline) -> float:
@@ -87,6 +101,18 @@ def _pace(rows: pd.DataFrame, speed: Speed) -> float:
     return min(speed.rate, steady["amount"].sum() / (speed.end - speed.start)) if len(steady) else speed.rate
 
 
+def _evaluating(recording: Recording) -> SpanClock:
+    work = recording.work.query("phase == 'evaluate'")
+    return SpanClock.covering(work["elapsed"].to_numpy(), work["dt"].to_numpy())
+
+
+def _evaluations(recording: Recording, speed: Speed) -> Floats:
+    """The start and end of each pause of the training in which the program evaluated."""
+    trained = covered_by(speed.rows)
+    pauses = trained.gaps(trained.start, trained.end)
+    return np.asarray(pauses[np.diff(_evaluating(recording)(pauses))[:, 0] > 0])
+
+
 class _Training:
     """A trainer's schedule, and what the trial has seen of its evaluations and checkpoints."""
 
@@ -94,8 +120,7 @@ class _Training:
         self.steps, self.schedule = steps, schedule
         self.step = schedule.first_step + round(steps.amount)
         """The number of the last step that was seen."""
-        work, trained = recording.work.query("phase == 'evaluate'"), covered_by(steps.rows)
-        evaluating = SpanClock.covering(work["elapsed"].to_numpy(), work["dt"].to_numpy())
+        evaluating, trained = _evaluating(recording), covered_by(steps.rows)
         pauses = trained.gaps(trained.start, trained.end)
         in_pauses = np.diff(evaluating(pauses))[:, 0]
         self.evaluations = in_pauses[in_pauses > 0]

@@ -13,7 +13,7 @@ import numpy as np
 from gpuwidget.analysis.compare import ComparedRuns, compare_runs
 from gpuwidget.analysis.description import working_facts
 from gpuwidget.analysis.forecast.advice import WORTHWHILE_COST
-from gpuwidget.analysis.naming import quoted, ratio
+from gpuwidget.analysis.naming import listed, quoted, ratio
 from gpuwidget.analysis.outcome import outcome
 from gpuwidget.analysis.runs.search import recordings_in
 from gpuwidget.errors import Error
@@ -173,6 +173,12 @@ def _projection_notes(known: Mapping[str, Projection], total: float | None) -> I
         yield (
             f"The time on {unseen} leaves out the trainer's evaluations, since none ended within the trial. "
             "Run the trial again with a --limit that reaches past the first."
+        )
+    if places := listed((place for one in known.values() for place in one.places), 3):
+        in_loop = any(one.unknown == "within" for one in known.values())
+        yield (
+            f"The program may do more at {places}, which the trial did not time, so there is no --time. "
+            + ("Run the trial again with --seconds that reach past it." if in_loop else _GIVE_TOTAL)
         )
     estimated = {name for one in known.values() for name in one.estimated}
     if "evaluation" in estimated:

@@ -21,10 +21,12 @@ from gpuwidget.out_of_memory import OUT_OF_MEMORY
 from gpuwidget.recording import files
 from gpuwidget.recording.recorder import Recorder
 from gpuwidget.recording.speed import covered_by
+from gpuwidget.sampling.children import SCRATCH
 from gpuwidget.system.processes import StopSignals, adopt_orphans, own_descendants, reap, stop_descendants
-from gpuwidget.trial.plan import SCRATCH, SCRATCH_FOLDER, Method, log_of
+from gpuwidget.trial.plan import SCRATCH_FOLDER, Method, log_of
 from gpuwidget.trial.projection import seconds_until_evaluated
 from gpuwidget.trial.protection.levels import Protection, protect
+from gpuwidget.trial.starters import script_with_more_to_start
 from gpuwidget.trial.status import blames_gpu_memory
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 10.0
@@ -48,6 +50,10 @@ def _run(
 ) -> None:
     signals = StopSignals()
     adopt_orphans()
+    with suppress(
+        OSError
+    ):  # The command may print a secret, and the folder is often one that others can read.
+        log_of(path).chmod(0o600)
     scratch = path.parent / SCRATCH_FOLDER / path.stem
     with files.writing(scratch):
         scratch.mkdir(parents=True, exist_ok=True)
@@ -105,8 +111,11 @@ def _watch(
             if missing <= 0 and now + (wait := seconds_until_evaluated(timeline)) < deadline:
                 missing = wait
             if missing <= 0 or now >= deadline:
-                reason = why_unranked(found, method.seconds, method.limit)
-                return {"stopped_early": True, **({"unranked": reason} if reason else {})}
+                return {
+                    "stopped_early": True,
+                    "unranked": why_unranked(found, method.seconds, method.limit),
+                    "started_by": script_with_more_to_start(set(timeline.recording.work["pid"].tolist())),
+                }
             next_look = now + min(max(missing, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
 

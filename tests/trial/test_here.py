@@ -64,6 +64,7 @@ def test_an_unchanged_tqdm_script_is_measured_on_each_free_kind(node, tmp_path, 
         assert list(run.working_devices["uuid"]) == [device.uuid]
         assert f"training on {mask} customised" in log
         assert "asked to stop" in log
+        assert (folder / f"{name}.log").stat().st_mode & 0o077 == 0
         assert not psutil.pid_exists(int((folder / ".scratch" / name / "daemon.pid").read_text()))
 
 
@@ -81,6 +82,25 @@ def test_without_counted_work_only_a_command_that_ends_is_ranked(node, tmp_path)
     assert "Something else was at work on the device of “whole”" in printed
     assert "gw.track(" in printed
     assert not (tmp_path / "trial/.scratch").exists()
+
+
+def test_a_later_evaluation_a_second_loop_and_a_shell_loop_give_no_time_limit(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.py").write_text(
+        "import time, gpuwidget as gw\n"
+        "for step in gw.track(range(100_000)):\n"
+        "    time.sleep(0.01)\n"
+        "    if step % 50_000 == 49_999:\n"
+        "        evaluate()\n"
+        "for step in range(100_000):\n"
+        "    time.sleep(0.01)\n"
+    )
+    script = f"for seed in 1 2; do {sys.executable} train.py; done"
+    done = cli(
+        "trial", "-o", "trial", "--simulate", "--on=whole", "--seconds=1", "--yes", "--", "sh", "-c", script
+    )
+    assert "may do more at train.py:5, train.py:6 and sh -c," in words(done.stdout), done.stderr
+    assert "--time=" not in done.stdout
 
 
 def at_a_terminal(*arguments, answer):

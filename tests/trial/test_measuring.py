@@ -106,6 +106,27 @@ def test_a_loop_that_may_repeat_or_has_ended_gives_only_one_pass_until_a_total_i
     assert project(recording, total=6000)[:4] == (pytest.approx(600), 6000, "samples", None)
 
 
+@pytest.mark.parametrize(
+    ("info", "unknown", "with_total"),
+    [
+        ({"further_work": {"within": [], "after": []}}, None, None),
+        ({"further_work": {"within": ["train.py:9"], "after": []}}, "within", "within"),
+        ({"further_work": {"within": [], "after": ["train.py:9"]}}, "after", None),
+        ({"started_by": "seeds.sh"}, "after", None),
+    ],
+)
+def test_further_work_leaves_the_time_unknown_and_a_total_covers_what_follows(info, unknown, with_total):
+    recording = stopped(loop([10] * 60, 6000), **info)
+    assert (project(recording).unknown, project(recording, 9000).unknown) == (unknown, with_total)
+
+
+def test_a_hand_written_evaluation_that_was_seen_once_may_come_as_soon_again():
+    training = loop([10] * 30, 6000) + loop([10] * 30, 6000, start=45)
+    evaluation = [row | {"phase": "evaluate"} for row in loop([10] * 15, start=30)]
+    found = project(stopped(training + evaluation, further_work={"within": ["train.py:9"]}))
+    assert (found.seconds, found.unknown) == (pytest.approx(75 + 540 * 1.5), None)
+
+
 def trainer(*stretches, first_step=0, last_step=1000, **plan):
     """A step a second. Each stretch is a phase and its seconds; "save" is a pause."""
     work, now = [], 0

@@ -9,6 +9,7 @@ from typing import Any
 from gpuwidget.instrument.adapters.patching import Patches
 from gpuwidget.instrument.adapters.torch_data import is_loading
 from gpuwidget.instrument.compiling import is_traced, never_compile
+from gpuwidget.instrument.work.further_work import further_work
 from gpuwidget.instrument.work.training_loop import training_loop as loop
 
 
@@ -55,6 +56,7 @@ class _Signs:
     def stepped(self, optimizer: Any) -> None:
         self._train()
         loop.post(loop.stepped, id(optimizer), get_ident())
+        further_work.stepped()
 
     def eval_called(self, module: Any) -> None:
         if self._trained and not self.in_eval_mode() and id(module) not in self._frozen:

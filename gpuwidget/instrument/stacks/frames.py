@@ -21,6 +21,7 @@ TEXT_LIMIT = 120
 _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "scripts"))
 _LIBRARY_FILE = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]torchinductor_")
 _OURS = ("gpuwidget", "gpuwidget_import_watcher")
+_OUR_FOLDER = __file__.rpartition("instrument")[0]
 _TRACK = "gpuwidget.instrument.work.tracking"
 _IMPORT = "importlib._bootstrap"
 _DATA_LOADER = "torch.utils.data.dataloader"
@@ -115,6 +116,11 @@ def _role(filename: str, module: str) -> str:
 
 def _is_installed(filename: str) -> bool:
     return filename.startswith((*_LIBRARY_FOLDERS, "<frozen")) or bool(_LIBRARY_FILE.search(filename))
+
+
+def is_own_file(filename: str) -> bool:
+    """Whether a file is the user's own code, and neither a library's nor gpuwidget's."""
+    return not (_is_installed(filename) or filename.startswith(_OUR_FOLDER))
 
 
 def _module(frame: FrameType) -> str:

@@ -102,6 +102,7 @@ class FollowedBar:
                 self._total and max(0.0, self._total * self.passes - self._skipped) * self._scale
             ) or None
             new.whole_run = runs_once(self.position, self.counted_loops)
+            new.position = self.position
         return new
 
     def _look(self, now: float, *, last: bool) -> Progress | None:

@@ -14,6 +14,7 @@ from gpuwidget.instrument import recipients
 from gpuwidget.instrument.identity import identity
 from gpuwidget.instrument.work.bars import bars
 from gpuwidget.instrument.work.enclosing_loops import Position, runs_once
+from gpuwidget.instrument.work.further_work import further_work
 from gpuwidget.instrument.work.progress import EVALUATE, JOIN_GAP, TRAIN, Progress
 from gpuwidget.instrument.work.training_loop import Steps, training_loop
 
@@ -50,6 +51,7 @@ class TrackedLoop:
             waiting - self.sent_waiting,
             self.total,
             whole_run=runs_once(self.position),
+            position=self.position,
         )
         self.sent, self.sent_until, self.sent_waiting = done, end, waiting
         return new
@@ -130,8 +132,11 @@ class WorkLog:
                 rows += self._adapter_rows(steps, wrapping)
         for row in of_bars:
             row.phase = EVALUATE if training_loop.phase_between(row.start, row.end) == EVALUATE else ""
-        for row in sorted(rows + _joined(of_bars), key=lambda row: row.start):
+        rows = sorted(rows + _joined(of_bars), key=lambda row: row.start)
+        for row in rows:
             self._send(row)
+        if training := [row for row in rows if row.phase != EVALUATE]:
+            further_work.report(training[-1].position)
 
     def _tracked_rows(self, tracked: list[tuple[TrackedLoop, Progress]]) -> Iterator[Progress]:
         for loop, row in tracked:

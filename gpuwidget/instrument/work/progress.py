@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from gpuwidget.instrument.work.enclosing_loops import Position
+
 TRAIN, EVALUATE = "train", "evaluate"
 """The phases. An unknown phase is the empty text."""
 JOIN_GAP = 0.002
@@ -23,6 +25,8 @@ class Progress:
     workers: int | None = None
     whole_run: bool = False
     """It is certain that no loop repeats `total`, which is therefore all that this run has to do."""
+    position: Position = ()
+    """Where the program loops over the bar or the tracked items."""
 
     @property
     def rate(self) -> float:
