@@ -11,13 +11,14 @@ from gpuwidget.analysis.naming import listed
 from gpuwidget.devices import short_name
 from gpuwidget.masking import MASK, shown_command
 from gpuwidget.profiles import find_model
+from gpuwidget.recording.blocks import blocks
 from gpuwidget.recording.model import Recording
 
 
 def started(recording: Recording) -> pd.Timestamp | None:
     """When the run began, in UTC. It is None for a log without dates."""
-    first = recording.samples[["time", "elapsed"]].head(1).dropna()
-    if first.empty:
+    first = next(blocks(recording, "samples", ["time", "elapsed"]), None)
+    if first is None or pd.isna(first["time"].iloc[0]) or pd.isna(first["elapsed"].iloc[0]):
         return None
     start: pd.Timestamp = first["time"].iloc[0] - pd.Timedelta(seconds=first["elapsed"].iloc[0])
     return start.round("s")

@@ -10,6 +10,7 @@ from gpuwidget.analysis.outcome import Outcome, outcome, ran_out_of_memory
 from gpuwidget.analysis.thresholds import Thresholds
 from gpuwidget.analysis.timeline import Timeline
 from gpuwidget.masking import mask_code
+from gpuwidget.recording.blocks import gathered
 from gpuwidget.recording.excerpt import UNWINDING_SECONDS, excerpt_between
 from gpuwidget.recording.model import Recording
 from gpuwidget.units import MIB, quantity
@@ -146,7 +147,9 @@ def _gpu_memory(last: Recording) -> _Level:
 
 def _host_memory(recording: Recording) -> _Level:
     """The memory of the node that used most."""
-    host = recording.host[recording.host["memory"] > 0]
+    columns = ["elapsed", "node", "memory"]
+    host = gathered(recording, "host", columns)[columns]
+    host = host[host["memory"] > 0]
     recent = host[host["elapsed"] >= recording.duration - _lookback(recording)]
     if recent.empty:
         return _Level()

@@ -1,5 +1,6 @@
 """`SpanClock`: a set of stretches of time, and how much of any row lies inside them."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -42,6 +43,11 @@ class SpanClock:
     def covering(cls, elapsed: Floats, dt: Floats) -> "SpanClock":
         """The clock of rows that each cover the `dt` seconds up to their `elapsed`."""
         return cls(np.column_stack([elapsed - dt, elapsed]))
+
+    @classmethod
+    def covering_all(cls, parts: Iterable[tuple[Floats, Floats]]) -> "SpanClock":
+        """As `covering`, for rows that come in parts. Touching rows are joined at once, so few spans are held."""
+        return cls(np.concatenate([np.empty((0, 2)), *(cls.covering(*part).spans for part in parts)]))
 
     def __call__(self, elapsed: "pd.Series[float] | Floats") -> Floats:
         return np.asarray(np.interp(elapsed, self._edges, self._spent))

@@ -1,6 +1,5 @@
 """Cuts a recording down to a named span, a cell or a range of time."""
 
-from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -8,7 +7,8 @@ import pandas as pd
 
 from gpuwidget.errors import Error
 from gpuwidget.masking import mask_code
-from gpuwidget.recording.clock import Floats, SpanClock, covers_enough
+from gpuwidget.recording.blocks import Blocks, UnreadTable, blocks, changed, mapped
+from gpuwidget.recording.clock import Flags, Floats, SpanClock, covers_enough
 from gpuwidget.recording.info import RunInfo
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.suspension import suspensions
@@ -17,6 +17,7 @@ from gpuwidget.units import quantity
 UNWINDING_SECONDS = 1.0
 """A span that ended longer than this before the run did is untouched by how the run ended."""
 _ENDING = ("failure", "exit_status", "exception", "out_of_memory", "ended")
+_TIMES = ["elapsed", "dt"]
 _PEAKS = ["allocated_peak", "reserved_peak"]
 _ALLOCATOR_LAG = 0.02
 """An allocator that is read at the edge of a span tells of the moment before."""
@@ -42,15 +43,24 @@ def matching_spans(recording: Recording, choice: str | int) -> pd.DataFrame:
     raise Error(f"The recording {recording.label!r} has no span or cell {choice!r}; {offer}.")
 
 
-def energy_rates(samples: pd.DataFrame) -> Floats:
-    """Each sample's joules per second, from the running totals in `energy`."""
+def energy_rates(samples: pd.DataFrame, readings: Floats | None = None) -> Floats:
+    """Each sample's joules per second, from the running totals in `energy`.
+
+    For samples that come in blocks, pass the same `readings` with each. It holds each device's latest total, and
+    starts as zeros: one for each device, and one for the rows that have none.
+    """
     dt, energy = samples["dt"].to_numpy(), samples["energy"].to_numpy()
     codes, rates = samples["device"].cat.codes.to_numpy(), np.full(len(samples), np.nan)
     (rows,) = np.nonzero(~np.isnan(energy) & (dt > 0))
     rows = rows[np.argsort(codes[rows], kind="stable")]
-    totals = energy[rows]
-    first = np.diff(codes[rows], prepend=-2) != 0
-    rates[rows] = np.where(first, totals, np.diff(totals, prepend=0)) / dt[rows]
+    totals, codes = energy[rows], codes[rows]
+    first = np.diff(codes, prepend=-2) != 0
+    before = np.roll(totals, 1)
+    before[first] = 0 if readings is None else readings[codes[first]]
+    rates[rows] = (totals - before) / dt[rows]
+    if readings is not None:
+        last = np.roll(first, -1)
+        readings[codes[last]] = totals[last]
     return rates
 
 
@@ -87,39 +97,57 @@ def _cut(recording: Recording, clock: SpanClock, name: str) -> Recording:
     ended_before = clock.end < recording.duration - UNWINDING_SECONDS
     info = {key: fact for key, fact in recording.info.items() if not (ended_before and key in _ENDING)}
     stops = [stop for stop in clock(suspensions(recording).spans).tolist() if stop[1] > stop[0]]
-    return replace(
+    return changed(
         recording,
         interrupted=recording.interrupted and not ended_before,
         running=recording.running and not ended_before,
         info=cast(RunInfo, info | {"excerpt": name, "suspended": stops}),
-        samples=_samples_inside(recording.samples, clock),
-        host=_rows_inside(recording.host, clock).reset_index(drop=True),
+        samples=_samples_inside(recording, clock),
+        host=mapped(
+            recording, "host", lambda parts: (_rows_inside(rows, clock)[0] for rows in parts), _TIMES
+        ),
         spans=spans[spans["end"] > spans["start"]].reset_index(drop=True),
         processes=processes.assign(elapsed=clock(processes["elapsed"])),
         events=events.assign(elapsed=clock(events["elapsed"])),
-        work=_in_proportion(recording.work, clock, ["amount", "waiting"]),
-        stacks=_in_proportion(recording.stacks, clock, ["seconds"]),
+        work=_in_proportion(recording, "work", clock, ["amount", "waiting"]),
+        stacks=_in_proportion(recording, "stacks", clock, ["seconds"]),
         allocator=_allocator_inside(recording.allocator, clock),
         duration=clock.total,
     )
 
 
-def _rows_inside(rows: pd.DataFrame, clock: SpanClock) -> pd.DataFrame:
+def _rows_inside(rows: pd.DataFrame, clock: SpanClock) -> tuple[pd.DataFrame, Flags]:
+    """The rows that count for the spans, in the spans' own time, and which of the given ones those are."""
     overlap, inside = clock.weigh(rows["elapsed"].to_numpy(), rows["dt"].to_numpy())
-    kept = rows[inside]
-    return kept.assign(elapsed=clock(kept["elapsed"]), dt=overlap[inside])
+    kept = rows[inside].reset_index(drop=True)
+    return kept.assign(elapsed=clock(kept["elapsed"]), dt=overlap[inside]), inside
 
 
-def _samples_inside(samples: pd.DataFrame, clock: SpanClock) -> pd.DataFrame:
+def _samples_inside(recording: Recording, clock: SpanClock) -> pd.DataFrame | UnreadTable:
     """The samples inside the spans, with energy counted anew. A device that was mostly unmetered has none."""
-    dt, codes = samples["dt"].to_numpy(), samples["device"].cat.codes.to_numpy() + 1
-    overlap, inside = clock.weigh(samples["elapsed"].to_numpy(), dt)
-    joules = energy_rates(samples) * overlap
-    metered = np.bincount(codes, overlap * ~np.isnan(joules)).astype(float)
-    joules[~covers_enough(metered, clock.total, dt[overlap > 0].max(initial=0))[codes]] = np.nan
-    kept = _rows_inside(samples, clock).reset_index(drop=True)
-    kept["energy"] = pd.Series(joules[inside]).groupby(codes[inside]).cumsum()
-    return kept
+    slots = len(recording.devices) + 1  # The last is for rows without a device, whose code is -1.
+    metered, longest = np.zeros(slots), 0.0
+    for rows in blocks(recording, "samples", [*_TIMES, "device", "energy"]):
+        dt, codes = rows["dt"].to_numpy(), rows["device"].cat.codes.to_numpy().astype(np.intp) % slots
+        overlap = clock.weigh(rows["elapsed"].to_numpy(), dt)[0]
+        metered += np.bincount(
+            codes, np.where(overlap > 0, overlap, 0) * rows["energy"].notna().to_numpy(), slots
+        )
+        longest = dt[overlap > 0].max(initial=longest)
+    at_start = np.where(covers_enough(metered, clock.total, longest), 0.0, np.nan)
+
+    def cut(parts: Blocks) -> Blocks:
+        readings, used = np.zeros(slots), at_start.copy()
+        for rows in parts:
+            kept, inside = _rows_inside(rows, clock)
+            if "energy" in rows:
+                codes = kept["device"].cat.codes.to_numpy().astype(np.intp) % slots
+                joules = energy_rates(rows, readings)[inside] * kept["dt"].to_numpy()
+                kept["energy"] = pd.Series(joules).groupby(codes).cumsum() + used[codes]
+                used += np.bincount(codes, np.nan_to_num(joules), slots)
+            yield kept
+
+    return mapped(recording, "samples", cut, [*_TIMES, "device"])
 
 
 def _allocator_inside(allocator: pd.DataFrame, clock: SpanClock) -> pd.DataFrame:
@@ -135,8 +163,15 @@ def _allocator_inside(allocator: pd.DataFrame, clock: SpanClock) -> pd.DataFrame
     return rows.assign(elapsed=np.where(earlier, 0, clock(rows["elapsed"]))).reset_index(drop=True)
 
 
-def _in_proportion(rows: pd.DataFrame, clock: SpanClock, amounts: list[str]) -> pd.DataFrame:
-    shares = clock.share(rows["elapsed"].to_numpy(), rows["dt"].to_numpy())
-    kept, shares = rows[shares > 0], shares[shares > 0]
-    scaled = {name: kept[name] * shares for name in ["dt", *amounts]}
-    return kept.assign(elapsed=clock(kept["elapsed"]), **scaled).reset_index(drop=True)
+def _in_proportion(
+    recording: Recording, table: str, clock: SpanClock, amounts: list[str]
+) -> pd.DataFrame | UnreadTable:
+    """The part of each row that lies inside the spans, with that share of its `amounts`."""
+
+    def cut(rows: pd.DataFrame) -> pd.DataFrame:
+        shares = clock.share(rows["elapsed"].to_numpy(), rows["dt"].to_numpy())
+        kept, shares = rows[shares > 0], shares[shares > 0]
+        scaled = {name: kept[name] * shares for name in ["dt", *amounts] if name in kept}
+        return kept.assign(elapsed=clock(kept["elapsed"]), **scaled).reset_index(drop=True)
+
+    return mapped(recording, table, lambda parts: map(cut, parts), _TIMES)

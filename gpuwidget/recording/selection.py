@@ -1,12 +1,12 @@
 """Cuts a recording down to some of its devices."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import pandas as pd
 
 from gpuwidget.errors import Error
 from gpuwidget.options import DeviceChoice
+from gpuwidget.recording.blocks import Blocks, changed, mapped
 from gpuwidget.recording.model import Recording
 
 
@@ -27,7 +27,10 @@ def select_devices(recording: Recording, choice: DeviceChoice) -> Recording:
     def of_kept(rows: pd.DataFrame) -> pd.DataFrame:
         return rows[rows["device"].isin(kept.index) | rows["device"].isna()].reset_index(drop=True)
 
-    samples = of_kept(recording.samples)
+    def samples_of_kept(parts: Blocks) -> Blocks:
+        for rows in map(of_kept, parts):
+            yield rows.assign(device=rows["device"].cat.set_categories(list(kept.index)))
+
     dropped = recording.devices.drop(kept.index)
     allocator = recording.allocator
     elsewhere = pd.MultiIndex.from_frame(allocator[["node", "ordinal"]]).isin(
@@ -36,11 +39,11 @@ def select_devices(recording: Recording, choice: DeviceChoice) -> Recording:
     info = recording.info.copy()
     if entries != ["all"]:
         info.pop("unseen_gpus", None)
-    return replace(
+    return changed(
         recording,
         devices=kept,
         info=info,
-        samples=samples.assign(device=samples["device"].cat.set_categories(list(kept.index))),
+        samples=mapped(recording, "samples", samples_of_kept, ["device"]),
         metrics=of_kept(recording.metrics),
         processes=of_kept(recording.processes),
         events=of_kept(recording.events),

@@ -6,7 +6,7 @@ recording all get their speed from the same functions.
 
 import math
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -41,7 +41,7 @@ _WARM = 0.9
 """Work is still warming up while it goes at less than this fraction of its later rate."""
 _SAME_PACE = 1.25
 """Bars whose rates differ by more than this factor do different work, unless they are about equally long."""
-_TOUCHING = 0.002
+TOUCHING = 0.002
 """Rows that overlap by no more seconds than this follow each other."""
 
 
@@ -76,11 +76,9 @@ class Speed(NamedTuple):
     """The time that `rate` rests on."""
 
 
-def process_keys(table: "pd.DataFrame") -> NDArray[np.int64]:
-    """A number for each row's process, made from its `node` and `pid`."""
-    codes, nodes = table["node"].fillna("").factorize()
-    node_keys = np.array([_node_key(node) for node in nodes], dtype=np.int64)
-    return np.asarray(node_keys[codes] + table["pid"].to_numpy(np.int64))
+def process_key(node: str | None, pid: int) -> int:
+    """One number for a process, whatever node it is on."""
+    return (zlib.crc32((node or "").encode()) << 31) + pid
 
 
 def rows_by_unit(work: "pd.DataFrame") -> dict[str, WorkRows]:
@@ -90,22 +88,26 @@ def rows_by_unit(work: "pd.DataFrame") -> dict[str, WorkRows]:
     rows = np.empty(len(work), WORK_ROW)
     for name in _NUMBERS:
         rows[name] = work[name]
-    codes, sources = work["source"].fillna("").factorize()
-    rows["source"] = np.array([_source_number(source) for source in sources])[codes]
-    rows["process"], rows["sharers"] = process_keys(work), 1
-    rows["training"], rows["evaluating"] = work["phase"] == "train", work["phase"] == "evaluate"
-    return {str(unit): rows[places] for unit, places in work.groupby("unit", sort=False).indices.items()}
+    rows["source"], rows["sharers"] = _for_each_text(work["source"], _source_number), 1
+    rows["process"] = _for_each_text(work["node"], lambda node: process_key(node, 0))
+    rows["process"] += work["pid"].to_numpy(np.int64)
+    phases = _for_each_text(work["phase"], lambda phase: {"train": 1, "evaluate": 2}.get(phase or "", 0))
+    rows["training"], rows["evaluating"] = phases == 1, phases == 2
+    codes, units = work["unit"].factorize()
+    return {str(unit): rows[codes == code] for code, unit in enumerate(units)}
+
+
+def _for_each_text(column: "pd.Series[Any]", number: Callable[[str | None], int]) -> NDArray[np.int64]:
+    """A number for each row, which is worked out only once for each distinct text."""
+    codes, texts = column.factorize()
+    return np.array([*map(number, texts), number(None)], dtype=np.int64).take(codes)
 
 
 def row_of_report(report: Mapping[str, Any]) -> tuple[Any, ...]:
     """One `work` event of a journal, with its `elapsed` and `node`, as the fields of a `WORK_ROW`."""
     numbers = (math.nan if report.get(name) is None else float(report[name]) for name in _NUMBERS)
-    process, phase = _node_key(report.get("node") or "") + int(report["pid"]), report.get("phase")
+    process, phase = process_key(report.get("node"), int(report["pid"])), report.get("phase")
     return *numbers, process, _source_number(report.get("source")), phase == "train", phase == "evaluate", 1
-
-
-def _node_key(node: str) -> int:
-    return zlib.crc32(node.encode()) << 31
 
 
 def _source_number(source: str | None) -> int:
@@ -268,14 +270,14 @@ def steady(ends: Floats, dts: Floats, amounts: Floats, suspended: SpanClock | No
         return float(np.interp(time, knots, done))
 
     # Processes report at different moments, so stop where all that are still at work have reported.
-    still_at_work = last > min(first[last.argmax()] + _TOUCHING, np.nextafter(last.max(), -1))
+    still_at_work = last > min(first[last.argmax()] + TOUCHING, np.nextafter(last.max(), -1))
     closing = int(np.where(still_at_work, last, np.inf).argmin())
     closing = closing if done_by(last[closing]) >= 0.75 * done[-1] else int(last.argmax())
     end, total = last[closing], done_by(last[closing])
     half = float(np.interp(total / 2, done, knots))
     later_rate = (total - done_by(half)) / (end - half) if end > half else 0
     behind = np.where(knots <= half, _WARM * later_rate * knots - done, -np.inf)
-    after_first_rows = last[first <= max(last.min() - _TOUCHING, 0)].max()
+    after_first_rows = last[first <= max(last.min() - TOUCHING, 0)].max()
     start = max(knots[behind.argmax()], after_first_rows if after_first_rows <= half < end else 0)
     if not start < end:
         return Steady(float(done[-1] / knots[-1]), edges.min(), edges.max())

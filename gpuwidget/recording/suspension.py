@@ -4,15 +4,12 @@ The supervisor notes the stops that it sees. When it was stopped with the progra
 samples, no work and no trouble to explain that.
 """
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from gpuwidget.recording.blocks import blocks
 from gpuwidget.recording.clock import Floats, SpanClock
 from gpuwidget.recording.info import RunInfo
-
-if TYPE_CHECKING:
-    from gpuwidget.recording.model import Recording
+from gpuwidget.recording.model import Recording
 
 _SHORTEST_GAP = 2.0
 """Seconds. A loaded machine can delay a sampler by less than this."""
@@ -20,18 +17,22 @@ _TROUBLE_LAG = 10.0
 """Trouble with a sampler may be reported this many seconds before or after the gap that it caused."""
 
 
-def suspensions(recording: "Recording") -> SpanClock:
+def suspensions(recording: Recording) -> SpanClock:
     """The time in which the program stood still."""
-    samples, info = recording.samples, recording.info
+    info, trouble_times = recording.info, recording.events["elapsed"].to_numpy()
     # An excerpt has gaps of its own making, and another tool's log has them for many reasons.
     telling = info.get("origin") == "gpuwidget" and "excerpt" not in info
-    rows = samples if telling else samples.iloc[:0]
-    return find_suspensions(
-        info,
-        SpanClock.covering(rows["elapsed"].to_numpy(), rows["dt"].to_numpy()),
-        recording.events["elapsed"].to_numpy(),
-        recording.work["elapsed"].to_numpy(),
+    sampled = SpanClock.covering_all(
+        (rows["elapsed"].to_numpy(), rows["dt"].to_numpy())
+        for rows in (blocks(recording, "samples", ["elapsed", "dt"]) if telling else ())
     )
+    # Only work that was reported in a suspected stop can speak against it, so the rest need not be held.
+    suspected = find_suspensions(info, sampled, trouble_times, np.empty(0))
+    if not suspected.total:
+        return suspected
+    reports = (rows["elapsed"].to_numpy() for rows in blocks(recording, "work", ["elapsed"]))
+    meanwhile = (times[suspected.share(times, np.zeros(len(times))) > 0] for times in reports)
+    return find_suspensions(info, sampled, trouble_times, np.concatenate([np.empty(0), *meanwhile]))
 
 
 def find_suspensions(

@@ -18,6 +18,7 @@ from gpuwidget.errors import Error
 from gpuwidget.metrics import METRICS
 from gpuwidget.offers import current_site
 from gpuwidget.recording import schema
+from gpuwidget.recording.blocks import row_count
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.speed import Speed
 from gpuwidget.report.charts import SUMMARY_METRICS, over_time
@@ -131,7 +132,7 @@ def notes(figures: Figures, *, ended: bool = True) -> list[str]:
     recording, said = figures.recording, figures.caveats(ended=ended)
     if recording.time_estimated and not recording.notes:
         said.append("The log has no timestamps, so its times are estimated.")
-    return said + ([] if len(recording.samples) else ["It holds no samples."])
+    return said + ([] if row_count(recording, "samples") else ["It holds no samples."])
 
 
 def _first_in_bold(sentences: Sequence[str]) -> list[Block]:
@@ -152,7 +153,7 @@ def _all_clear(figures: Figures, thresholds: Thresholds | None) -> Paragraph:
 
 def _breakdown(figures: Figures) -> list[Block]:
     """The bars of where the time went. Without stacks or counted work they would only repeat the GPU's activity."""
-    if figures.recording.stacks.empty and figures.recording.work.empty:
+    if not figures.timeline.has_reports:
         return []
     shares = [
         Share(str(part), row["share"], "  ".join(filter(None, [quantity(row["seconds"], "s"), row["where"]])))

@@ -13,6 +13,7 @@ from gpuwidget.analysis.compare.groups import REPEAT_TAGS, tag_value
 from gpuwidget.analysis.figures import Figures
 from gpuwidget.analysis.naming import listed, quoted
 from gpuwidget.errors import Error
+from gpuwidget.recording.blocks import blocks, median
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.speed import (
     STEP_UNITS,
@@ -183,7 +184,8 @@ def _without_idle_time(basis: Basis, runs: Sequence[Recording]) -> Basis:
     seconds = {run: basis.figures[run].seconds for run in runs}
     idle = {run: spent for run in runs if not math.isnan(spent := _idle(basis.figures[run]))}
     # The edges of the work are known only to a sample at each end.
-    interval = max((run.samples["dt"].median() for run in idle if len(run.samples)), default=0)
+    ticks = (median(rows["dt"].dropna() for rows in blocks(run, "samples", ["dt"])) for run in idle)
+    interval = max((tick for tick in ticks if tick > 0), default=0)
     much = max(_MUCH_IDLE * min(seconds.values(), default=0), 2.5 * interval)
     if len(idle) == len(runs):
         least = min(idle.values(), default=0)

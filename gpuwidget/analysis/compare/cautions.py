@@ -15,6 +15,7 @@ from gpuwidget.analysis.figures import Figures
 from gpuwidget.analysis.findings import find, to_mend_first
 from gpuwidget.analysis.findings.waits import WAITS_FOR
 from gpuwidget.analysis.naming import listed, quoted
+from gpuwidget.recording.blocks import has_values
 from gpuwidget.recording.model import Recording
 
 _BRIEF_SECONDS = 0.5
@@ -132,7 +133,7 @@ def notes(groups: Groups, table: pd.DataFrame, prices: Prices) -> Iterator[str]:
     if table["slices"].any():
         yield "A slice's energy cannot be told from its shared board's, so it is not compared."
     metered = {label: runs for label, runs in groups.items() if pd.notna(table["energy"][label])}
-    if labels := _labels(metered, lambda run: not run.samples["energy"].notna().any()):
+    if labels := _labels(metered, lambda run: not has_values(run, "samples", "energy")):
         yield f"The energy of {labels} is estimated as mean power × time."
     if labels := _labels(groups, lambda run: any(not facts["name"] for facts in working_facts(run))):
         yield f"The GPU model of {labels} is unknown; give gpu= when loading."

@@ -4,13 +4,13 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from gpuwidget.analysis.description import hardware, started
 from gpuwidget.analysis.naming import listed, quoted
 from gpuwidget.analysis.runs.search import natural
 from gpuwidget.errors import Error
+from gpuwidget.recording.blocks import changed
 from gpuwidget.recording.model import Recording
 
 Groups = Mapping[str, Sequence[Recording]]
@@ -40,7 +40,7 @@ def group(recordings: Sequence[Recording], by: str | None, *, ordered: bool) -> 
     for run, mark in zip(recordings, marks, strict=True):
         telling = [part for at, part in enumerate(mark) if len({one[at] for one in seen[run.label]}) > 1]
         label = f"{run.label} ({', '.join(telling)})" if telling else run.label
-        groups[label].append(replace(run, label=label))
+        groups[label].append(changed(run, label=label))
     return dict(groups if ordered else sorted(groups.items(), key=lambda item: _place(item[1][0], by)))
 
 
@@ -76,7 +76,7 @@ def split_versions(groups: Groups, *, ordered: bool) -> dict[str, list[Recording
         return None
     split = defaultdict(list)
     for run in runs if ordered else by_age:
-        split[names[runs.index(run)]].append(replace(run, label=names[runs.index(run)]))
+        split[names[runs.index(run)]].append(changed(run, label=names[runs.index(run)]))
     return dict(split)
 
 

@@ -15,6 +15,7 @@ from gpuwidget.analysis.runs.search import find_runs
 from gpuwidget.errors import Error
 from gpuwidget.loading import load
 from gpuwidget.progress import with_progress
+from gpuwidget.recording.blocks import changed
 from gpuwidget.recording.excerpt import matching_spans
 from gpuwidget.recording.model import Recording, SpanChoice
 
@@ -123,7 +124,7 @@ def _recording(given: Given) -> Recording:
     recording = getattr(given.source, "recording", given.source)  # a recorder or a panel
     if not isinstance(recording, Recording):
         raise Error(f"compare takes recordings or paths; got {type(given.source).__name__}.")
-    return replace(recording, **given.keywords)
+    return changed(recording, **given.keywords)
 
 
 def _reached(recording: Recording, choice: str | int) -> bool:

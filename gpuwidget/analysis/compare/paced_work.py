@@ -34,7 +34,7 @@ class Pacing(NamedTuple):
 def pacing(groups: Groups, table: pd.DataFrame, timings: pd.DataFrame, basis: Basis) -> Pacing:
     """Judge the ranked labels, which are all that `groups` and `table` may hold."""
     runs = [run for repeats in groups.values() for run in repeats]
-    if len(groups) < 2 or any((run.work["phase"] == "train").any() for run in runs):
+    if len(groups) < 2 or any(basis.figures[run].timeline.trains for run in runs):
         return Pacing()
     span = _main_span(table, timings)
     if span is None:

@@ -1,7 +1,7 @@
 """`Figures`: the numbers of one run or span. Each is worked out once, and every surface shows it from here."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Collection
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +16,8 @@ from gpuwidget.analysis.outcome import Outcome, outcome, ran_out_of_memory
 from gpuwidget.analysis.timeline import Timeline
 from gpuwidget.errors import Error
 from gpuwidget.metrics import BUSY, METRICS
-from gpuwidget.recording.clock import INSIDE, Floats, SpanClock
+from gpuwidget.recording.blocks import has_values, row_count
+from gpuwidget.recording.clock import INSIDE, SpanClock
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.speed import Speed
 from gpuwidget.units import quantity
@@ -68,13 +69,15 @@ class Figures:
         """The working devices' power during the steady work, over its rate."""
         if self.recording.info.get("unseen_gpus"):
             return math.nan
-        return self._totals(speed.clock).joules_per_unit(self._working, speed.clock.total, speed.rate)
+        return self._totals(["energy"], speed.clock).joules_per_unit(
+            self._working, speed.clock.total, speed.rate
+        )
 
     @cached_property
     def summary(self) -> pd.DataFrame:
         """A row for each device of the recording, with `<metric>_mean` and `<metric>_max` as they were measured."""
-        columns = self.timeline.columns
-        return self._table(self._totals(None, columns.measured) if columns.owners.shared else self._whole_run)
+        shared = self.timeline.samples.owners.shared
+        return self._table(self._totals(METRICS, measured=True) if shared else self._whole_run)
 
     @cached_property
     def by_device(self) -> pd.DataFrame:
@@ -101,7 +104,7 @@ class Figures:
             return metered
         doubtful = self.partly_measured or self.recording.info.get("unseen_gpus")
         doubtful = doubtful or any(device.contended for device in self.timeline.devices)
-        if doubtful or not self._working or self.recording.samples["energy"].notna().any():
+        if doubtful or not self._working or has_values(self.recording, "samples", "energy"):
             return math.nan
         return float(self.by_device["power_mean"].to_numpy()[self._working].sum() * self.recording.duration)
 
@@ -133,12 +136,13 @@ class Figures:
     def coverage(self) -> float:
         """The least share of the run for which a working device has values, if something went wrong in sampling."""
         running = self.recording.duration - self.timeline.suspended.total
-        if self.recording.events.empty or self.recording.samples.empty or not running > 0:
+        if self.recording.events.empty or not row_count(self.recording, "samples") or not running > 0:
             return 1.0
-        columns = self.timeline.columns
-        known = ~np.isnan([columns.measured(name) for name in (*BUSY, "mem_used", "power")]).all(axis=0)
-        seconds = ((columns["dt"] * known)[device.rows].sum() for device in self.timeline.devices)
-        return min(1.0, float(min(seconds, default=running) / running))
+        telling, seconds = (*BUSY, "mem_used", "power"), np.zeros(len(self.recording.devices))
+        for block in self.timeline.samples.blocks(telling, measured=True):
+            rows = block.of(self._working) & ~np.isnan([block[name] for name in telling]).all(axis=0)
+            seconds += np.bincount(block.device[rows], block["dt"][rows], len(seconds))
+        return float(seconds[self._working].min(initial=running) / running)
 
     @property
     def partly_measured(self) -> bool:
@@ -172,13 +176,11 @@ class Figures:
 
     @cached_property
     def _working(self) -> list[int]:
-        return list(
-            self.recording.devices.index.get_indexer(pd.Index([one.id for one in self.timeline.devices]))
-        )
+        return [device.number for device in self.timeline.devices]
 
     @cached_property
     def _whole_run(self) -> Totals:
-        return self._totals(None)
+        return self._totals(METRICS)
 
     def _whose(self) -> list[str]:
         """Sentences on the devices whose figures are not simply what the driver measured."""
@@ -189,7 +191,7 @@ class Figures:
                 f"The figures of {shared} count only what is known to be your program's. "
                 "summary() and the samples have the whole device's."
             )
-        if presumed := listed(names[device] for device in self.timeline.columns.owners.presumed):
+        if presumed := listed(names[device] for device in self.timeline.samples.owners.presumed):
             said.append(
                 f"Pids cannot be matched here, as in a container, so the work on {presumed} is taken to be yours."
             )
@@ -204,14 +206,13 @@ class Figures:
             columns=[f"{name}_{kind}" for name in METRICS for kind in ("mean", "max")],
         )
 
-    def _totals(self, clock: SpanClock | None, column: Callable[[str], Floats] | None = None) -> Totals:
-        recording, columns = self.recording, self.timeline.columns
-        found = Totals(len(recording.devices), gaps_checked="excerpt" in recording.info)
-        found.add(
-            recording.samples["device"].cat.codes.to_numpy(),
-            columns["elapsed"],
-            columns["dt"],
-            [column(name) if column else columns[name] for name in METRICS],
-            clock,
-        )
+    def _totals(
+        self, metrics: Collection[str], clock: SpanClock | None = None, *, measured: bool = False
+    ) -> Totals:
+        """The totals of some metrics. The others are left unknown, since reading them from a file takes time."""
+        found = Totals(len(self.recording.devices), gaps_checked="excerpt" in self.recording.info)
+        for block in self.timeline.samples.blocks(metrics, measured=measured):
+            unknown = np.broadcast_to(np.nan, len(block.device))
+            values = [block[name] if name in metrics else unknown for name in METRICS]
+            found.add(block.device, block["elapsed"], block["dt"], values, clock)
         return found

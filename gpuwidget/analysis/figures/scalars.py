@@ -20,6 +20,6 @@ def scalars(figures: Figures) -> dict[str, float]:
     for speed in figures.timeline.speeds:
         unit = re.sub(r"\W", "_", speed.unit)  # MLflow refuses most punctuation.
         found |= {f"speed_{unit}": speed.rate, f"energy_per_{unit}": figures.joules_per_unit(speed)}
-    if len(figures.recording.stacks) or len(figures.recording.work):
+    if figures.timeline.has_reports:
         found |= {f"share_{part}": share for part, share in breakdown(figures.timeline)["share"].items()}
     return {name: float(value) for name, value in found.items() if math.isfinite(value)}

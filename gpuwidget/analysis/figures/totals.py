@@ -6,7 +6,7 @@ from copy import deepcopy
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuwidget.analysis.timeline.devices import busy_of
+from gpuwidget.analysis.timeline.samples import busy_of
 from gpuwidget.metrics import BUSY, METRICS
 from gpuwidget.recording.clock import Flags, Floats, SpanClock, covers_enough
 

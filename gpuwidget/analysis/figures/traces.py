@@ -1,11 +1,14 @@
 """A metric over time for a chart: the working devices' mean and range, on an even grid, with gaps left as NaN."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuwidget.analysis.timeline import Timeline
+from gpuwidget.analysis.timeline.devices import Series
 from gpuwidget.metrics import METRICS
+from gpuwidget.recording.blocks import median
 from gpuwidget.recording.clock import Floats
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.speed import rates_over_time, undisturbed
@@ -33,29 +36,32 @@ def trace(recording: Recording, metric: str, points: int) -> Trace:
     timeline = Timeline(recording)
     if metric == "speed":
         return _speed(timeline, points)
-    working, columns = recording.working_devices, timeline.columns
+    working, samples = recording.working_devices, timeline.samples
     devices = set(working.index)
     if metric in METRICS and METRICS[metric].scope == "board":
-        devices |= set(working["parent"].dropna())
-    rows = recording.samples["device"].isin(devices).to_numpy() & np.isfinite(columns[metric])
-    rows &= columns["dt"] > 0
-    if not rows.any() or not recording.duration > 0:
+        devices |= set(working["parent"].dropna()) & samples.numbers.keys()
+
+    def known() -> Iterator[Series]:
+        for block in samples.blocks([metric]):
+            rows = block.of(samples.numbers[device] for device in devices) & np.isfinite(block[metric])
+            yield Series(block["elapsed"], block["dt"], block[metric]).where(rows)
+
+    tick = median(part.dt for part in known())
+    if not (tick > 0 and recording.duration > 0):
         return Trace(np.empty(0), np.empty(0))
-    ends, dt, values = columns["elapsed"][rows], columns["dt"][rows], columns[metric][rows]
-    tick = float(np.median(dt))
     steps = min(points, max(2, round(recording.duration / tick)))
     edges = np.linspace(0, recording.duration, steps + 1)
-    seconds, totals = (
-        np.diff(_ramps(edges, ends - dt, weights) - _ramps(edges, ends, weights))
-        for weights in (np.ones_like(values), values)
-    )
+    seconds, totals = np.zeros((2, steps))
+    low, high = np.full((2, steps), np.nan)
+    for ends, dt, values in known():
+        for sums, weights in ((seconds, np.ones_like(values)), (totals, values)):
+            sums += np.diff(_ramps(edges, ends - dt, weights) - _ramps(edges, ends, weights))
+        places = (edges.searchsorted(ends - dt / 2) - 1).clip(0, steps - 1)
+        np.fmin.at(low, places, values)
+        np.fmax.at(high, places, values)
     means = totals / np.where(seconds >= _LEAST_COVER * min(tick, edges[1]), seconds, np.nan)
-    means = means.clip(values.min(), values.max())
-    low, high = means.copy(), means.copy()
-    places = (edges.searchsorted(ends - dt / 2) - 1).clip(0, steps - 1)
-    np.fmin.at(low, places, values)
-    np.fmax.at(high, places, values)
-    return Trace((edges[:-1] + edges[1:]) / 2, means, low, high)
+    means = means.clip(np.nanmin(low), np.nanmax(high))
+    return Trace((edges[:-1] + edges[1:]) / 2, means, np.fmin(low, means), np.fmax(high, means))
 
 
 def _speed(timeline: Timeline, points: int) -> Trace:

@@ -135,7 +135,7 @@ def _symptoms(run: RunEvidence) -> Iterator[tuple[str | None, Symptom]]:
         seen[id_].pop("low-utilization", None)
         seen[id_][symptom.code] = symptom
     shown = {id_: dict(symptoms) for id_, symptoms in seen.items()}
-    for lane in run.timeline.lanes if len(run.recording.stacks) or len(run.recording.work) else ():
+    for lane in run.timeline.lanes if run.timeline.has_reports else ():
         device = lane.device.id if lane.device else None
         waits = wait_symptoms(run, lane, seen.get(device or "", {}))
         yield from ((device, symptom) for symptom in waits)
@@ -168,7 +168,7 @@ def why_unjudged(figures: Figures, thresholds: Thresholds | None = None) -> str 
         return "There is no GPU to judge."
     if any(device.idle or device.at_work(device.activity) for device in devices):
         return None
-    if (most := max(len(device.samples.rows) for device in devices)) < least:
+    if (most := max(device.samples.count for device in devices)) < least:
         return f"Too few samples to judge: {most} of {least:g}."
     if working := [len(one.activity.between(*one.window).dt) for one in devices if one.activity]:
         return f"Too few samples of work to judge: {max(working)} of {least:g}."

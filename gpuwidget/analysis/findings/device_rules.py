@@ -45,15 +45,16 @@ def lagging_devices(run: RunEvidence) -> Iterator[tuple[str, Symptom]]:
     for device in run.devices.values():
         if (series := device.sm_active or device.busy) and not (device.idle or device.samples.contended):
             label = "SM" if device.sm_active else "busy"
-            peers[device.facts["name"], device.facts["profile"], label].append((series.mean, series, device))
+            peers[device.facts["name"], device.facts["profile"], label].append((series.mean, device))
     for (_, _, label), group in peers.items():
         group.sort(key=lambda entry: entry[0])
-        usual, _, typical = group[len(group) // 2]
+        usual, typical = group[len(group) // 2]
         bar = usual * run.limits.straggler / 100
-        for level, series, device in group:
+        for level, device in group:
+            lags = level < bar and usual - level >= _LEAST_LAG
+            series = (device.sm_active or device.busy) if lags else None
             # A device that starts a moment after the others does not lag.
-            behind = (series.between(*typical.window).values < bar).sum()
-            if level < bar and usual - level >= _LEAST_LAG and behind >= run.limits.min_samples:
+            if series and (series.between(*typical.window).values < bar).sum() >= run.limits.min_samples:
                 symptom = Symptom(
                     "straggler",
                     f"lags: {label} {percent(level)}, the others {percent(usual)}",
@@ -249,7 +250,7 @@ def _throttled(device: DeviceEvidence) -> Symptom | None:
 
 def _not_measurable(device: DeviceEvidence) -> Symptom | None:
     # Counters need two readings, so the first rows of any recording may lack them.
-    if len(device.samples.rows) < 3 or any(
+    if device.samples.count < 3 or any(
         len(device.samples.series(metric).dt) for metric in ("busy", "sm_active")
     ):
         return None

@@ -9,6 +9,7 @@ from gpuwidget.analysis.figures import Figures
 from gpuwidget.analysis.figures.memory import MemoryUse
 from gpuwidget.analysis.thresholds import Thresholds
 from gpuwidget.analysis.timeline.devices import SampledDevice, Series
+from gpuwidget.recording.blocks import gathered
 from gpuwidget.recording.clock import Floats, SpanClock
 
 _COPY_SAMPLES = 3
@@ -48,7 +49,7 @@ class RunEvidence:
         self.figures, self.limits = figures, limits
         self.recording, self.timeline = figures.recording, figures.timeline
         self.sampled_by_us = self.recording.info.get("origin") == "gpuwidget"
-        lanes = self.timeline.lanes if (self.recording.work["phase"] == "evaluate").any() else ()
+        lanes = self.timeline.lanes if self.timeline.evaluates else ()
         spans = [lane.evaluating.spans for lane in lanes if lane.evaluating]
         self.evaluating = SpanClock(np.concatenate([np.empty((0, 2)), *spans]))
         self.devices = {device.id: DeviceEvidence(device, self) for device in self.timeline.devices}
@@ -64,10 +65,11 @@ class RunEvidence:
     @cached_property
     def overhead(self) -> float:
         """The seconds of Python's own start, its imports and its exit, as far as stack samples tell them apart."""
-        rows, places = self.timeline.stacks.rows, self.timeline.stacks.places
-        own = rows[~np.array([place.inside == "import" for place in places])[rows["place"]]]
-        at_lines = SpanClock.covering(own["elapsed"], own["dt"]).total
-        return max(0.0, self.figures.seconds - at_lines) if len(rows) else 0.0
+        stacks = self.timeline.stacks
+        imports = np.array([place.inside == "import" for place in stacks.places])
+        own = (rows[~imports[rows["place"]]] for rows in stacks.blocks())
+        at_lines = SpanClock.covering_all((rows["elapsed"], rows["dt"]) for rows in own).total
+        return max(0.0, self.figures.seconds - at_lines) if len(stacks.rows) else 0.0
 
     def why_missing(self, device: str, metric: str) -> str | None:
         """The reason that the sampler gave for a metric's absence."""
@@ -100,8 +102,9 @@ class RunEvidence:
 
     @cached_property
     def _hosts(self) -> dict[Any, Floats]:
-        host = self.recording.host
-        table = np.column_stack([host[name] for name in ("elapsed", "dt", "cpu", "cpu_busiest", "cores")])
+        numbers = ("elapsed", "dt", "cpu", "cpu_busiest", "cores")
+        host = gathered(self.recording, "host", ["node", *numbers])
+        table = np.column_stack([host[name] for name in numbers])
         known = ~np.isnan(table[:, 2])
         groups = {node: rows[known[rows]] for node, rows in host.groupby("node").indices.items()}
         return {node: table[rows] for node, rows in groups.items() if len(rows)}
@@ -112,27 +115,42 @@ class DeviceEvidence:
 
     def __init__(self, device: SampledDevice, run: RunEvidence) -> None:
         self.samples, self.facts, self.run, self.limits = device, device.facts, run, run.limits
-        self.busy = self.known("busy")
-        self.sm_active = self.known("sm_active")
-        self.activity = self.busy or self.sm_active
-        """Whichever of the two tells best whether anything ran."""
-        active = (
-            self.activity.elapsed[self.activity.values > self.limits.idle] if self.activity else np.empty(0)
-        )
+        activity = self.activity
+        active = activity.elapsed[activity.values > self.limits.idle] if activity else np.empty(0)
         # Copying a model to the GPU shows as a sample or two of activity, long before the training may begin.
         if speed := run.figures.main_speed:
             early = np.count_nonzero(active < (speed.rows["elapsed"] - speed.rows["dt"]).min())
             active = active[early:] if early <= _COPY_SAMPLES < len(active) - early else active
         self.window = (active[0], active[-1]) if len(active) else (np.inf, np.inf)
         """From the first work to the last, which leaves out start-up and the time after the end."""
-        self.idle = bool(
-            self.activity and self.activity.mean <= self.limits.idle and self.activity.values.max() < _BLIP
-        )
+        self.idle = bool(activity and activity.mean <= self.limits.idle and activity.values.max() < _BLIP)
+
+    @property
+    def busy(self) -> Series | None:
+        """The values of "busy", as `known` gives them."""
+        return self.known("busy")
+
+    @property
+    def sm_active(self) -> Series | None:
+        """The values of `sm_active`, as `known` gives them."""
+        return self.known("sm_active")
+
+    @property
+    def activity(self) -> Series | None:
+        """Whichever of the two tells best whether anything ran."""
+        return self.busy or self.sm_active
 
     def known(self, metric: str) -> Series | None:
         """The metric's values in the time that counts, unless they are too few or most are missing."""
-        series = measured = self.samples.series(metric)
-        timeline = self.run.timeline
+        series = self.run.timeline.samples.remembered(
+            (self.samples.id, metric), lambda: self._counted(metric)
+        )
+        return series if series and len(series.dt) >= max(1, self.limits.min_samples) else None
+
+    def _counted(self, metric: str) -> Series | None:
+        series, timeline = self.samples.series(metric), self.run.timeline
+        if 2 * len(series.dt) < self.samples.count:
+            return None
         # Evaluation is often lighter than training, which is no fault, and it can come every few samples.
         for left_out, most in (
             (timeline.suspended, 0.1),
@@ -141,8 +159,7 @@ class DeviceEvidence:
         ):
             if left_out.total:
                 series = series.where(left_out.share(series.elapsed, series.dt) <= most)
-        enough = len(series.dt) >= max(1, self.limits.min_samples)
-        return series if enough and 2 * len(measured.dt) >= len(self.samples.rows) else None
+        return series
 
     def at_work(self, series: Series | None) -> Series | None:
         """The part from the first work to the last, unless that is too short to judge."""

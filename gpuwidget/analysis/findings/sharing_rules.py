@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from gpuwidget.analysis.findings.evidence import DeviceEvidence, Symptom
 from gpuwidget.analysis.naming import percent
 from gpuwidget.analysis.timeline.sharing import Sharing
@@ -54,7 +52,7 @@ def _memory(device: DeviceEvidence, sharing: Sharing) -> str:
 def _activity(device: DeviceEvidence, sharing: Sharing) -> str:
     if not sharing.competed:
         return "Only your program worked on it."
-    if np.isnan(sharing.own_busy[sharing.contended]).all():
+    if not sharing.busy_known:
         return (
             "The driver does not say whose work the device's activity and energy are, so they are left out."
         )

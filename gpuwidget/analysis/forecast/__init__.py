@@ -288,8 +288,8 @@ def _doubt(device: SampledDevice, failed: bool) -> str | None:
         return (
             "Other processes worked on the GPU too, so it rests on your processes' share of the time alone."
         )
-    if len(device.rows) < Thresholds.min_samples:
-        return f"It rests on only {len(device.rows)} sample(s), which may miss the usual load and the peak of memory."
+    if device.count < Thresholds.min_samples:
+        return f"It rests on only {device.count} sample(s), which may miss the usual load and the peak of memory."
     return None
 
 

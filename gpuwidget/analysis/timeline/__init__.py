@@ -1,16 +1,20 @@
 """The one model of a run's time: when it counts, how fast the work went, and what each rank's time went to."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from gpuwidget.analysis.timeline.devices import Columns, SampledDevice, sampled_devices
+from gpuwidget.analysis.description import working_facts
+from gpuwidget.analysis.timeline.devices import SampledDevice
 from gpuwidget.analysis.timeline.parts import Lane, split_time
+from gpuwidget.analysis.timeline.samples import Columns, Samples
 from gpuwidget.analysis.timeline.stacks import Stacks
+from gpuwidget.analysis.timeline.work import work_by_unit
 from gpuwidget.recording import speed
+from gpuwidget.recording.blocks import distinct, row_count
 from gpuwidget.recording.clock import Flags, SpanClock
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.speed import WORK_ROW, Speed, WorkRows
@@ -25,17 +29,36 @@ class Timeline:
 
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
-        self.columns = Columns(recording)
+        self.samples = Samples(recording)
+
+    @property
+    def has_reports(self) -> bool:
+        """Whether the program reported any stacks or work. Otherwise nothing is known of what Python did."""
+        return bool(row_count(self.recording, "stacks") or row_count(self.recording, "work"))
+
+    @property
+    def trains(self) -> bool:
+        """Whether some of the counted work is known to be training."""
+        return any(rows["training"].any() for rows in self._work.values())
+
+    @property
+    def evaluates(self) -> bool:
+        """Whether some of the counted work is known to be evaluation."""
+        return any(rows["evaluating"].any() for rows in self._work.values())
 
     @cached_property
     def devices(self) -> list[SampledDevice]:
         """The devices that the run is judged by."""
-        return sampled_devices(self.recording, self.columns)
+        return [SampledDevice(facts, self.samples) for facts in working_facts(self.recording)]
 
     @cached_property
     def stacks(self) -> Stacks:
         """The samples of Python's stack."""
-        return Stacks(self.recording, trains=not self._training["evaluating"].any())
+        return Stacks(
+            self.recording,
+            [pid for _, pid, _ in self._counters],
+            trains=not self._training["evaluating"].any(),
+        )
 
     @cached_property
     def suspended(self) -> SpanClock:
@@ -45,18 +68,20 @@ class Timeline:
     @cached_property
     def gpu_in_use(self) -> SpanClock:
         """The time in which some working device may have been at work."""
-        return self._time_of_samples(speed.in_use(self.columns["busy"], self.columns["mem_used"]))
+        return self._time_of_samples(
+            ["busy", "mem_used"], lambda block: speed.in_use(block["busy"], block["mem_used"])
+        )
 
     @cached_property
     def gpu_busy(self) -> SpanClock:
         """The time in which some working device reported activity."""
-        return self._time_of_samples(self.columns["busy"] >= 1)
+        return self._time_of_samples(["busy"], lambda block: block["busy"] >= 1)
 
-    def _time_of_samples(self, chosen: Flags) -> SpanClock:
-        """The time that the working devices' samples cover, of those that are `chosen` among all the samples."""
-        rows = np.concatenate([np.zeros(0, np.intp), *(device.rows for device in self.devices)])
-        rows = rows[chosen[rows]]
-        return SpanClock.covering(self.columns["elapsed"][rows], self.columns["dt"][rows])
+    def _time_of_samples(self, metrics: list[str], chosen: Callable[[Columns], Flags]) -> SpanClock:
+        """The time that the working devices' samples cover, of those that are `chosen` by these metrics."""
+        working = [device.number for device in self.devices]
+        found = ((block, block.of(working) & chosen(block)) for block in self.samples.blocks(metrics))
+        return SpanClock.covering_all((block["elapsed"][rows], block["dt"][rows]) for block, rows in found)
 
     @cached_property
     def counting(self) -> SpanClock:
@@ -103,15 +128,24 @@ class Timeline:
     def lanes(self) -> list[Lane]:
         """Where the time went: a lane for each rank, or for each device if the run has no ranks."""
         lanes = list(self._lanes_of_ranks()) or list(self._lanes_of_devices())
-        for lane in lanes:
-            split_time(lane, self.stacks, self.counted, self._evaluating(lane))
+        split_time(lanes, self.stacks, self.counted, self._evaluating)
         if self.ranks_in_step:
             _find_waits_for_peers(lanes)
         return lanes
 
     @cached_property
     def _work(self) -> dict[str, WorkRows]:
-        return speed.rows_by_unit(self.recording.work)
+        return work_by_unit(self.recording, lambda: self.suspended)
+
+    @cached_property
+    def _counters(self) -> list[tuple[str | None, int, float | None]]:
+        """The node, pid and rank of each process that counted work."""
+        return distinct(self.recording, "work", ["node", "pid", "rank"])
+
+    @property
+    def _reporters(self) -> list[tuple[str | None, int, float | None]]:
+        """The same, of each process that sent stacks or work."""
+        return [*self.stacks.reporters, *self._counters]
 
     @property
     def _training(self) -> WorkRows:
@@ -131,21 +165,23 @@ class Timeline:
         ranks = ranks[~np.isnan(ranks)]
         if len(ranks) < 2:
             return
-        tables = [table[["rank", "node", "pid"]] for table in (self.recording.stacks, self.recording.work)]
-        members = pd.concat(table.drop_duplicates() for table in tables if len(table))
-        for rank, own in members.groupby("rank"):
-            node = own["node"].iloc[0]
+        members = defaultdict(list)
+        for node, pid, rank in self._reporters:
+            if rank is not None:
+                members[rank].append((node, pid))
+        for rank, own in sorted(members.items()):
+            node = own[0][0]
             # A process learns its rank only some time after it starts.
-            processes = speed.process_keys(own)
+            processes = [speed.process_key(*process) for process in own]
             yield Lane(
-                self._device_of(node, own["pid"]),
-                int(own["rank"].iloc[0]),
+                self._device_of(node, [pid for _, pid in own]),
+                int(rank),
                 node,
                 stacks[np.isin(stacks["process"], processes)],
                 training[training["rank"] == rank],
             )
 
-    def _device_of(self, node: str | None, pids: "pd.Series[int]") -> SampledDevice | None:
+    def _device_of(self, node: str | None, pids: list[int]) -> SampledDevice | None:
         """The device on which a rank holds the most memory. A rank often has a small context on the first GPU too."""
         near = {device.id: device for device in self.devices if self._same_node(device, node)}
         listed = self.recording.processes
@@ -160,8 +196,10 @@ class Timeline:
 
     @cached_property
     def _one_machine(self) -> bool:
-        tables = self.recording.devices, self.recording.stacks, self.recording.work
-        return all(table["node"].nunique() <= 1 for table in tables)
+        reporting = (self.stacks.reporters, self._counters)
+        return self.recording.devices["node"].nunique() <= 1 and all(
+            len({node for node, _, _ in processes} - {None}) <= 1 for processes in reporting
+        )
 
     def _lanes_of_devices(self) -> Iterator[Lane]:
         stacks, training = self.stacks.rows, self._training
@@ -181,9 +219,7 @@ class Timeline:
     @cached_property
     def _reporting_processes(self) -> list[tuple[str | None, int, int]]:
         """The node, pid and key of each process that sent stacks or work."""
-        tables = (table[["node", "pid"]] for table in (self.recording.stacks, self.recording.work))
-        found = pd.concat([table.drop_duplicates() for table in tables if len(table)])
-        return list(zip(found["node"], found["pid"], speed.process_keys(found).tolist(), strict=True))
+        return [(node, pid, speed.process_key(node, pid)) for node, pid, _ in self._reporters]
 
     @cached_property
     def _listed_pids(self) -> dict[Any, list[int]]:

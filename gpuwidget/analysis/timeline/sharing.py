@@ -5,6 +5,7 @@ those values are not the program's alone, and gives the program's own in their p
 """
 
 import re
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import pandas as pd
 
 from gpuwidget.devices import SMALLEST_CONTEXT
 from gpuwidget.metrics import BUSY, METRICS
+from gpuwidget.recording.blocks import distinct
 from gpuwidget.recording.clock import Flags, Floats
 from gpuwidget.recording.model import Recording
 from gpuwidget.units import GIB
@@ -32,17 +34,31 @@ _OF_THE_WORK = tuple(
 """The metrics to which every process at work adds."""
 
 
+class _Steps(NamedTuple):
+    """A sum over some of a device's processes, which holds from one row of `Recording.processes` to the next."""
+
+    times: Floats
+    levels: Floats
+    """The first is for the time before any row."""
+
+    def at(self, moments: Floats, ahead: float = 0.0) -> Floats:
+        return np.asarray(self.levels[self.times.searchsorted(moments + ahead + 1e-6)])
+
+
 class Sharing(NamedTuple):
-    """What else was on a device. The arrays have a value for each of the device's rows of `Recording.samples`."""
+    """What else was on a device."""
 
     kind: Literal["shared", "absent", "unmatched"]
     """"shared": others were on it beside my processes. "absent": others were on it, and none of mine was seen.
     "unmatched": it cannot be told whose its processes are, as in a container that is given the host's pids."""
-    rows: np.ndarray
-    contended: Flags
-    """Whether another process worked, or may have."""
-    own_busy: Floats
-    own_memory: Floats
+    working: _Steps | None
+    """How many other processes worked, or may have. None means that some are taken to have worked throughout."""
+    own_busy: _Steps
+    own_memory: _Steps
+    competed: bool
+    """Whether others worked for enough of the time to have slowed the program."""
+    busy_known: bool
+    """Whether the program's own activity is known for any of the time in which others worked."""
     others_memory: float
     """The most bytes that the other processes held together."""
     others: int
@@ -51,24 +67,25 @@ class Sharing(NamedTuple):
     """The fraction of the time that they were there."""
 
     @property
-    def competed(self) -> bool:
-        """Whether others worked for enough of the time to have slowed the program."""
-        return bool(self.contended.mean() >= _LEAST_SHARE)
-
-    @property
     def notable(self) -> bool:
         """Whether the others were there for long enough, or held enough, to tell the user."""
         return self.share >= _LEAST_SHARE or self.others_memory >= _MUCH_MEMORY
 
-    def own(self, metric: str, measured: Floats) -> Floats:
-        """The program's part of a metric's values in `rows`."""
+    def own(self, metric: str, moments: Floats, measured: Floats) -> Floats:
+        """The program's part of a metric's values, which were measured at these moments."""
         if metric == "mem_used":
-            return np.where(np.isnan(measured), np.nan, self.own_memory)
+            return np.where(np.isnan(measured), np.nan, self.own_memory.at(moments))
         if metric not in _OF_THE_WORK:
             return measured
-        return np.where(
-            self.contended, np.minimum(self.own_busy, measured) if metric in BUSY else np.nan, measured
-        )
+        own = np.minimum(self.own_busy.at(moments), measured) if metric in BUSY else np.nan
+        return np.where(_contended(self.working, moments), own, measured)
+
+
+def _contended(working: _Steps | None, moments: Floats) -> Flags:
+    """Whether another process worked at each moment, or may have."""
+    if working is None:
+        return np.ones(len(moments), dtype=bool)
+    return (working.at(moments) > 0) | (working.at(moments, _LISTING_LAG) > 0)
 
 
 class Owners(NamedTuple):
@@ -80,23 +97,23 @@ class Owners(NamedTuple):
     """The devices whose pids cannot be matched, but that have no more processes than the program accounts for."""
 
 
-def find_owners(recording: Recording) -> Owners:
-    """Tell the program's processes from the others on each working device."""
+def find_owners(recording: Recording, column: Callable[[str, str], Floats]) -> Owners:
+    """Tell the program's processes from the others on each working device.
+
+    `column` gives "elapsed" or "dt" of a device's samples.
+    """
     listed, owners = recording.processes, Owners({}, [])
     if listed["mine"].to_numpy(bool, na_value=False).all():
         return owners
     nodes, working = recording.devices["node"].fillna(""), recording.working_devices
-    tables = (recording.work, recording.stacks, recording.allocator)
-    reporters = pd.concat(
-        [listed.assign(node="")[:0][["node", "pid"]], *map(_processes_in, tables)]
-    ).drop_duplicates()
+    reporters = _reporters(recording)
     for node, on_node in listed.groupby(listed["device"].map(nodes)):
-        near = reporters if nodes.nunique() == 1 else reporters[reporters["node"] == node]
+        near = [pid for place, pid in reporters if nodes.nunique() == 1 or place == node]
         # A task that srun starts is no descendant of the program, but it reports to the recording.
         matched = on_node["mine"].notna()
-        mine = on_node["mine"].fillna(False).astype(bool) | (matched & on_node["pid"].isin(near["pid"]))
+        mine = on_node["mine"].fillna(False).astype(bool) | (matched & on_node["pid"].isin(near))
         histories = {
-            str(device): _History(recording, str(device), rows, mine[rows.index])
+            str(device): _History(column, str(device), rows, mine[rows.index])
             for device, rows in on_node[on_node["device"].isin(working.index)].groupby("device")
         }
         histories = {device: history for device, history in histories.items() if history.others}
@@ -115,21 +132,20 @@ def find_owners(recording: Recording) -> Owners:
     return owners
 
 
-def _processes_in(table: pd.DataFrame) -> pd.DataFrame:
-    """The processes that reported, without the workers of data loaders, which are on no GPU."""
-    rows = table[table["parent"].isna()] if "parent" in table else table
-    return rows[["node", "pid"]].drop_duplicates()
+def _reporters(recording: Recording) -> set[tuple[str | None, int]]:
+    """The node and pid of each process that reported, without the workers of data loaders, which are on no GPU."""
+    found = {one for table in ("work", "allocator") for one in distinct(recording, table, ["node", "pid"])}
+    sampled = distinct(recording, "stacks", ["node", "pid", "parent"])
+    return found | {(node, pid) for node, pid, parent in sampled if parent is None}
 
 
 class _History:
     """Sums over one device's processes, as they stood at each of its samples."""
 
     def __init__(
-        self, recording: Recording, device: str, listed: pd.DataFrame, mine: "pd.Series[bool]"
+        self, column: Callable[[str, str], Floats], device: str, listed: pd.DataFrame, mine: "pd.Series[bool]"
     ) -> None:
-        samples = recording.samples
-        self._rows = np.flatnonzero(samples["device"] == device)
-        self._moments, self._dt = (samples[name].to_numpy()[self._rows] for name in ("elapsed", "dt"))
+        self._column, self._device = column, device
         self._listed_at, self._pids = listed["elapsed"].to_numpy(), listed["pid"].to_numpy()
         running, self._memory, self._busy = (
             listed[name].to_numpy() for name in ("running", "memory", "busy")
@@ -139,41 +155,53 @@ class _History:
         may_work = ~(self._memory < SMALLEST_CONTEXT) & ~desktop
         self._working = self._other & np.where(np.isnan(self._busy), may_work, self._busy >= _AT_WORK)
         self._neighbours = self._sum(self._working | (self._other & (self._memory >= _MUCH_MEMORY)))
-        self.others = round(self._neighbours.max(initial=0))
+        moments = column("elapsed", device)
+        self.others = round(self._neighbours.at(moments).max(initial=0))
         """The most other processes that worked or held much memory at one time."""
-        self.workers = round(self._sum(self._working).max(initial=0))
+        self.workers = round(self._sum(self._working).at(moments).max(initial=0))
         """The most other processes that worked at one time."""
 
-    def _sum(self, values: Floats | Flags, ahead: float = 0.0) -> Floats:
+    def _sum(self, values: Floats | Flags) -> _Steps:
         """A row of `Recording.processes` holds until its process's next, so the sum changes by their difference."""
         values = np.nan_to_num(values.astype(float))
         earlier = pd.Series(values).groupby(self._pids).shift(fill_value=0).to_numpy()
-        sums = np.concatenate([[0], np.cumsum(values - earlier)])
-        return np.asarray(sums[self._listed_at.searchsorted(self._moments + ahead + 1e-6)])
+        return _Steps(self._listed_at, np.concatenate([[0], np.cumsum(values - earlier)]))
 
-    def _own(self, values: Floats, ahead: float = 0.0) -> Floats:
-        """The sum over my processes, which is unknown if any one's value is."""
-        unknown = self._sum(self._mine & np.isnan(values), ahead) > 0
-        return np.where(unknown, np.nan, self._sum(np.where(self._mine, values, 0), ahead))
+    def _own(self, values: Floats) -> Floats:
+        """The levels of the sum over my processes, which is unknown if any one's value is."""
+        unknown = self._sum(self._mine & np.isnan(values)).levels > 0
+        return np.where(unknown, np.nan, self._sum(np.where(self._mine, values, 0)).levels)
 
     def sharing(self) -> Sharing:
-        present = self._sum(self._mine) > 0
-        contended = (self._sum(self._working) > 0) | (self._sum(self._working, _LISTING_LAG) > 0)
+        moments, dt = (self._column(name, self._device) for name in ("elapsed", "dt"))
+        mine, never = self._sum(self._mine), _Steps(np.empty(0), np.array([np.nan]))
+        present = mine.at(moments) > 0
+        working: _Steps | None = self._sum(self._working)
         # A process's activity is reported after the time that it covers.
-        busy, memory = self._own(self._busy, _LISTING_LAG / 2), self._own(self._memory)
-        unknown = contended & np.isnan(busy)
+        busy = _Steps(self._listed_at - _LISTING_LAG / 2, self._own(self._busy))
+        unknown = _contended(working, moments) & np.isnan(busy.at(moments))
         if not present.any() or 2 * unknown[present].sum() > present.sum():
-            # The few moments that are left would pass for the whole run.
-            contended, busy = np.ones_like(contended), np.full(len(busy), np.nan)
+            working, busy = None, never  # The few moments that are left would pass for the whole run.
         elif unknown.any():
-            busy[~present] = np.nan
+            busy = _only_while(busy, mine)
+        contended = _contended(working, moments)
         return Sharing(
             "shared" if present.any() else "absent",
-            self._rows,
-            contended,
+            working,
             busy,
-            memory if present.any() else np.full(len(memory), np.nan),
-            float(self._sum(np.where(self._other, self._memory, 0)).max()),
+            _Steps(self._listed_at, self._own(self._memory)) if present.any() else never,
+            bool(contended.mean() >= _LEAST_SHARE),
+            not np.isnan(busy.at(moments[contended])).all(),
+            float(self._sum(np.where(self._other, self._memory, 0)).at(moments).max()),
             self.others,
-            float(self._dt[self._neighbours > 0].sum() / (self._dt.sum() or 1)),
+            float(dt[self._neighbours.at(moments) > 0].sum() / (dt.sum() or 1)),
         )
+
+
+def _only_while(steps: _Steps, present: _Steps) -> _Steps:
+    """The same steps, but unknown wherever `present` is 0."""
+    times = np.union1d(steps.times, present.times)
+    levels, counts = (
+        one.levels[np.append(0, one.times.searchsorted(times, "right"))] for one in (steps, present)
+    )
+    return _Steps(times, np.where(counts > 0, levels, np.nan))
