@@ -1,5 +1,8 @@
 import math
 import os
+import signal
+import subprocess
+import sys
 import time
 
 import pandas as pd
@@ -179,19 +182,35 @@ def test_a_file_is_read_again_only_if_it_or_the_site_changed(tmp_path, reads, mo
     assert gw.runs(folder)["advice"][0].endswith("\n#SBATCH --gres=gpu:a100_5g:1")
 
 
-def test_an_interrupted_listing_keeps_what_it_read(tmp_path, monkeypatch, reads):
-    saved(tmp_path, a=timed("a", 10), b=timed("b", 10))
+STOPPED_AT_C = """
+import os, sys
+import gpuwidget as gw
+from gpuwidget.analysis import runs
+from gpuwidget.cli import main
+number = int(sys.argv.pop())
+runs.load = lambda path: os.kill(os.getpid(), number) if path.stem == "c" else gw.load(path)
+main()
+"""
 
-    def until_b(path):
-        if path.stem == "b":
-            raise KeyboardInterrupt
-        return gw.load(path)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(listing, "load", until_b)
-        with pytest.raises(KeyboardInterrupt):
-            gw.runs(tmp_path)
-    assert (len(gw.runs(tmp_path)), reads) == (2, ["b.parquet"])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)
+def test_an_interrupted_listing_keeps_what_it_read(tmp_path, reads, stop):
+    saved(tmp_path, a=timed("a", 10), b=timed("b", 20), c=timed("c", 30), d=timed("d", 40))
+    command = [sys.executable, "-c", STOPPED_AT_C, "runs", tmp_path, str(stop.value)]
+    stopped = subprocess.run(command, capture_output=True, check=False)
+    assert stopped.returncode != 0
+    assert (gw.runs(tmp_path)["duration"].tolist(), reads) == ([10, 20, 30, 40], ["c.parquet", "d.parquet"])
+
+
+def test_the_cache_outlives_a_torn_line_and_forgets_runs_that_are_gone(tmp_path, monkeypatch, reads):
+    folder = saved(tmp_path / "runs", a=timed("gone", 10), b=timed("b", 20), c=timed("c", 30))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    gw.runs(folder)
+    (cache,) = (tmp_path / "gpuwidget/runs").iterdir()
+    cache.write_text(cache.read_text()[:-20])
+    (folder / "a.parquet").unlink()
+    assert gw.runs(folder)["duration"].tolist() == gw.runs(folder)["duration"].tolist() == [20, 30]
+    assert (reads[3:], "gone" in cache.read_text()) == (["c.parquet"], False)
 
 
 def test_a_damaged_or_unwritable_cache_only_costs_time(tmp_path, monkeypatch):

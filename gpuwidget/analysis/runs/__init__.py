@@ -41,8 +41,8 @@ def runs(source: PathLike | Iterable[PathLike] = ".", by: str | None = None) -> 
         gw.runs("/shared/gpu-jobs", by="user")
     """
     paths, site = _paths(source), current_site()
-    with RowCache(repr((site.offers, site.currency, default_thresholds()))) as cache:
-        rows = [_row(path, cache) for path in with_progress(paths, "Reading runs")]
+    cache = RowCache(repr((site.offers, site.currency, default_thresholds())))
+    rows = [_row(path, cache) for path in with_progress(paths, "Reading runs")]
     tags = dict.fromkeys(name for row in rows for name in row if name not in COLUMNS)
     table = pd.DataFrame(rows, columns=[*COLUMNS, *tags], dtype=object).astype(dict.fromkeys(_NUMBERS, float))
     table = table.assign(

@@ -5,7 +5,6 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from types import TracebackType
 from typing import Any
 
 from gpuwidget import __version__
@@ -16,7 +15,7 @@ Row = dict[str, Any]
 
 
 class RowCache:
-    """One JSON file for each folder of runs, written when the `with` block ends, however it ends.
+    """A file for each folder of runs. Each row is added as a line of JSON as soon as it is made, so no kill loses it.
 
     A row is made again if its file, this package or `settings` changed. A cache that cannot be read or written
     only costs time.
@@ -24,50 +23,62 @@ class RowCache:
 
     def __init__(self, settings: str) -> None:
         # Installs from git share a version, but each writes this file anew.
-        self._edition = f"{__version__} {Path(__file__).stat().st_mtime_ns} {settings}"
-        self._folders: dict[Path, dict[str, Any]] = {}
-        self._changed: set[Path] = set()
+        self._edition = _digest(f"{__version__} {Path(__file__).stat().st_mtime_ns} {settings}".encode())
+        self._folders: dict[Path, _FolderCache] = {}
 
     def row(self, path: Path, make: Callable[[Path], Row]) -> Row:
         """The row that is kept for this absolute path, or else what `make` gives."""
         status = path.stat()
-        stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+        stamp = [self._edition, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
         if path.parent not in self._folders:
-            self._folders[path.parent] = self._read(path.parent)
-        entries = self._folders[path.parent]
-        kept = entries.get(path.name, {})
-        # A run that was still going may have been killed since, which changes no file.
-        if kept.get("stamp") != stamp or kept["row"]["state"] == "running":
-            entries[path.name] = {"stamp": stamp, "row": make(path)}
-            self._changed.add(path.parent)
-        return dict(entries[path.name]["row"])
-
-    def __enter__(self) -> "RowCache":
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        for folder in self._changed:
-            with suppress(OSError):
-                self._write(folder)
-
-    def _read(self, folder: Path) -> dict[str, Any]:
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            stored = json.loads(_cache_file(folder).read_bytes())
-            if stored["edition"] == self._edition:
-                return dict(stored["entries"])
-        return {}
-
-    def _write(self, folder: Path) -> None:
-        entries = {name: entry for name, entry in self._folders[folder].items() if (folder / name).exists()}
-        destination = _cache_file(folder)
-        make_cache_folder()
-        destination.parent.mkdir(mode=0o700, exist_ok=True)
-        with files.partial_file(destination) as partial:
-            partial.write_text(json.dumps({"edition": self._edition, "entries": entries}))
-            partial.replace(destination)
+            self._folders[path.parent] = _FolderCache(path.parent)
+        folder = self._folders[path.parent]
+        kept_stamp, row = folder.entries.get(path.name, (None, {}))
+        if kept_stamp != stamp:
+            row = make(path)
+            # A run that is still going may be killed later, which changes no file.
+            if row["state"] != "running":
+                with suppress(OSError):
+                    folder.add(path.name, stamp, row)
+        return dict(row)
 
 
-def _cache_file(folder: Path) -> Path:
-    return cache_folder() / "runs" / f"{hashlib.sha256(bytes(folder)).hexdigest()[:24]}.json"
+class _FolderCache:
+    """The lines for one folder's runs, each with a name, a stamp and a row. A later line replaces an earlier one."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._file = folder, cache_folder() / "runs" / f"{_digest(bytes(folder))}.jsonl"
+        self._ready = False
+        self._lines: list[bytes] = []
+        self.entries: dict[str, tuple[list[Any], Row]] = {}
+        with suppress(OSError):
+            self._lines = self._file.read_bytes().split(b"\n")[1:]
+        for line in self._lines:
+            with suppress(ValueError, TypeError):  # Its writer was killed, or the disk was full.
+                name, stamp, row = json.loads(line)
+                self.entries[name] = stamp, row
+
+    def add(self, name: str, stamp: list[Any], row: Row) -> None:
+        if not self._ready:
+            self._ready = True
+            self._prepare()
+        with self._file.open("a") as file:
+            file.write(_line(name, stamp, row))
+
+    def _prepare(self) -> None:
+        """Make the file's folder, and drop the lines that were damaged or replaced, or whose run is gone."""
+        (make_cache_folder() / "runs").mkdir(mode=0o700, exist_ok=True)
+        kept = [_line(name, *entry) for name, entry in self.entries.items() if (self._folder / name).exists()]
+        if len(kept) < len(self._lines):
+            with files.partial_file(self._file) as partial:
+                partial.write_text("".join(kept))
+                partial.replace(self._file)
+
+
+def _line(name: str, stamp: list[Any], row: Row) -> str:
+    """The line break comes first, so that a line that was cut short does not spoil the next."""
+    return "\n" + json.dumps([name, stamp, row])
+
+
+def _digest(text: bytes) -> str:
+    return hashlib.sha256(text).hexdigest()[:24]
