@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
+from gpuwidget.devices import Process
 from gpuwidget.errors import Error
 from gpuwidget.logs.hints import Hints
 from gpuwidget.logs.identity import rounds
 from gpuwidget.logs.log import Layout, Log, tabular_log
 from gpuwidget.logs.text import Integers, LogText, Strings, extract, matches
+from gpuwidget.recording.process_log import ProcessLog
 from gpuwidget.units import MIB
 
 HEADER = r"\|\s*NVIDIA-SMI\s+\d|\bGPU[- ]Util\.?\s+Compute M\."
@@ -79,22 +81,20 @@ def _extract(lines: Strings, numbers: Integers, pattern: str) -> pd.DataFrame:
 
 
 def _process_changes(log: Log, listed: pd.DataFrame) -> list[dict[str, Any]]:
-    """An entry whenever a process appears, changes or leaves."""
+    """An entry whenever a process appears, changes or leaves, with the `row` of the log that gives its time."""
     ids = {device.index: device.id for device in log.devices}
     firsts = np.unique(rounds(log.rows["device"].to_numpy()), return_index=True)[1]
     rows = firsts[np.searchsorted(log.rows["line"].to_numpy()[firsts], listed["line"]).clip(1) - 1]
-    snapshots: dict[int, dict[tuple[str, int], tuple[str, float]]] = {row: {} for row in rows}
+    snapshots: dict[int, dict[str, list[Process]]] = {row: {} for row in rows}
     for row, one in zip(rows, listed.to_dict("records"), strict=True):
         if device := ids.get(f"{one['index']}/{one['instance']}", ids.get(one["index"])):
-            memory = int(one["memory"]) * MIB if one["memory"] else np.nan
-            snapshots[row][device, int(one["pid"])] = (one["name"], memory)
-    changes, before = [], dict[tuple[str, int], tuple[str, float]]()
-    for row, now in snapshots.items():
-        changed = {key: (*state, True) for key, state in now.items() if before.get(key) != state}
-        left = {key: (name, np.nan, False) for key, (name, _) in before.items() if key not in now}
-        changes += [
-            {"row": row, "device": device, "pid": pid, "name": name, "memory": memory, "running": running}
-            for (device, pid), (name, memory, running) in (changed | left).items()
-        ]
-        before = now
-    return changes
+            memory = int(one["memory"]) * MIB if one["memory"] else None
+            snapshots[row].setdefault(device, []).append(Process(int(one["pid"]), one["name"], memory, None))
+    history = ProcessLog()
+    # The rows have no times yet, so their numbers stand in.
+    return [
+        {"row": change.pop("elapsed"), **change}
+        for row, now in snapshots.items()
+        for device in dict.fromkeys([*now, *history.running])
+        for change in history.changes(row, device, now.get(device, []))
+    ]
