@@ -85,4 +85,5 @@ def no_site_offers(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GPUWIDGET_CONFIG", str(file))
         patch.setenv("SLURM_CONF", os.devnull)  # Slurm's commands then fail at once, and look for no server.
+        patch.delenv("KUBERNETES_SERVICE_HOST", raising=False)  # In a pod, advice would have no #SBATCH line.
         yield

@@ -97,6 +97,9 @@ def describe_run(
         "host": socket.gethostname(),
         "job": os.environ.get("SLURM_JOB_ID") if _of_our_job(options) else options.job,
     }
+    # Kubernetes sets this in every pod. Where Slurm runs in pods, the user asks Slurm for a GPU all the same.
+    if os.environ.get("KUBERNETES_SERVICE_HOST") and not (facts["job"] or options.job or options.hosts):
+        facts["kubernetes"] = True
     if text:
         with suppress(KeyError, OSError):  # a container's user may have no name
             facts["user"] = getpass.getuser()

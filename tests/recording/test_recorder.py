@@ -10,6 +10,7 @@ import gpuwidget as gw
 from gpuwidget.options import Options
 from gpuwidget.recording.recorder import describe_run
 from gpuwidget.sampling.children import CHANNELS
+from tests.analysis.studies import LIGHT, timed, use_site
 from tests.helpers import wait_for
 from tests.sampling.processes import supervisors_of
 
@@ -32,6 +33,25 @@ def test_whose_run_it_is(monkeypatch, job, text, expected):
     facts = describe_run(Options(job=job), "run", None, text=text)
     assert [facts.get(name) for name in WHOSE] == expected
     assert facts["job"] == (job or "7")
+
+
+@pytest.mark.parametrize(
+    ("variables", "options", "ending"),
+    [
+        ({"KUBERNETES_SERVICE_HOST": "api"}, {}, "On Kubernetes, ask for nvidia.com/mig-1g.5gb: 1."),
+        ({"KUBERNETES_SERVICE_HOST": "api", "SLURM_JOB_ID": "7"}, {}, "#SBATCH --gres=gpu:a100_5g:1"),
+        ({"KUBERNETES_SERVICE_HOST": "api"}, {"hosts": ["n1"]}, "#SBATCH --gres=gpu:a100_5g:1"),
+        ({}, {}, "#SBATCH --gres=gpu:a100_5g:1"),
+    ],
+    ids=["a pod", "a Slurm job in a pod", "another machine from a pod", "no pod"],
+)
+def test_a_run_in_a_pod_is_told_the_resource_to_ask_for(monkeypatch, tmp_path, variables, options, ending):
+    use_site(monkeypatch, tmp_path)
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    light = timed("run", 100, load=LIGHT, info=describe_run(Options(**options), "run", None))
+    assert light.forecast().attrs["recommendation"].endswith(ending)
 
 
 @pytest.mark.slow
