@@ -10,7 +10,7 @@ import re
 import shlex
 import shutil
 import tokenize
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -30,7 +30,27 @@ _LAUNCHER = re.compile(
 )
 _SCRIPT_OR_SETTINGS = re.compile(r"[\w./~-]+\.(py|ipynb|sh|bash|sbatch|slurm|jl|R|ya?ml|toml|json)")
 _SETTING = re.compile(r"([-+]{0,2}[A-Za-z_][\w.-]*)=(?!=*$)(.*)", re.DOTALL)
-_NAMES_A_PASSWORD = re.compile(r"(pass(word|wd|code)?|pwd?|pin|otp|secret)$", re.IGNORECASE)
+_NAMES_A_PASSWORD = re.compile(
+    r"(pass(word|wd|code|phrase)?|pwd?|pin|otp|secret|(api|access|auth)[_-]?(key|token)|^-*(key|token|auth))$",
+    re.IGNORECASE,
+)
+_NAMES_A_COUNT = re.compile(
+    r"(seed|port|steps?|size|len(gth)?|iters?|iterations|samples|tokens|dim)$", re.IGNORECASE
+)
+_MENTIONS_A_LOGIN = re.compile(
+    r"pass(word|wd|code|phrase)|secret|login|auth|credential|connect|://\S*@|(api|access)_?key"
+    r"|(?<![a-z])(pwd?|pin|otp|token|key|sshpass|mysql|psql|curl)(?![a-z])",
+    re.IGNORECASE,
+)
+_HOLDS_A_SECRET = re.compile(r"(PASS(WORD|WD|PHRASE)?|SECRET|TOKEN|_KEY|_PIN)$")
+_PASSWORD_IN_PROSE = re.compile(
+    r"""\b((?:pass(?:word|phrase|code)|pin)(?:\ (?:for|of)\ \S+(?=\ (?:is|was)\ ))?\ (?:(?:is|was)\ )?
+          |(?:token|secret|key)\ (?:(?:is|was)\ )?(?=['"]|\S*\d))
+        (?!(?:for|of|and|or|to|in|on|at|has|not|is|was|required|expired|incorrect|invalid|wrong|authentication
+              |prompt|change|must|may|will|write)\b)
+        ("[^"]*"|'[^']*'|\S+)""",
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 def mask_code(line: str) -> str:
@@ -102,7 +122,9 @@ def _mask_statement(lines: list[str], start: int) -> list[str]:
                 raise tokenize.TokenError
             if is_string:
                 text = f'"{MASK}"'
-            elif _is_random(text) or (token.type == tokenize.NUMBER and not _is_small_number(text)):
+            elif _is_random(text) or (
+                token.type == tokenize.NUMBER and not _is_small_number(text, _assigned_name(masked[-1]))
+            ):
                 text = MASK
             spaced = previous and previous.end[0] == token.start[0] and previous.end != token.start
             masked[token.start[0] - 1] += " " + text if spaced else text
@@ -116,6 +138,28 @@ def _mask_statement(lines: list[str], start: int) -> list[str]:
         if rest and not rest.lstrip().startswith("#"):
             masked[row - 1] += " " * rest[0].isspace() + MASK
     return (masked + [""] * len(lines))[: len(lines) - start]
+
+
+def _assigned_name(code: str) -> str:
+    """The name that the next value is given to, if the code so far ends as "seed =" does."""
+    found = re.search(r"(\w+) ?=$", code)
+    return found[1] if found else ""
+
+
+def without_logins(lines: Iterable[str]) -> Iterator[str]:
+    """The lines as they are, except that those which mention a login or a key are masked.
+
+    A hash of a short cell with a weak password in it would let anybody test guesses at that password.
+
+    >>> list(without_logins(['model = load("gpt2")', 'db.connect("me", "abc")']))
+    ['model = load("gpt2")', 'db.connect("***", "***")']
+    """
+    open_brackets = 0
+    for line in lines:
+        if open_brackets > 0 or _MENTIONS_A_LOGIN.search(line):
+            line = mask_code(line)
+            open_brackets = max(0, open_brackets + sum(map(line.count, "([{")) - sum(map(line.count, ")]}")))
+        yield line
 
 
 def _tokens(lines: Iterator[str]) -> Iterator[tokenize.TokenInfo]:
@@ -187,8 +231,8 @@ def _mask_argument(word: str, flag: str, runs_here: bool) -> str:
 def _is_harmless(value: str, name: str, runs_here: bool) -> bool:
     if value.lower() in ("", "true", "false", "yes", "no", "none"):
         return True
-    if all(map(_is_small_number, value.split(","))):
-        return not _NAMES_A_PASSWORD.search(name)
+    if all(_is_small_number(part, name) for part in value.split(",")):
+        return True
     if runs_here and os.path.exists(value):  # noqa: PTH110 (Path.exists raises for a name that is too long)
         return True
     return bool(_SCRIPT_OR_SETTINGS.fullmatch(value)) and not _is_random(value)
@@ -231,6 +275,8 @@ def shown_command(info: Mapping[str, Any]) -> list[str] | None:
 def mask_message(message: str) -> str:
     """A sentence that may quote another program, with no more of a URL than its host, and no variable's value.
 
+    The word after "password" and the like goes too, and so does the value of any variable such as DB_PASSWORD.
+
     >>> mask_message("curl: cannot reach https://me:abc@host/hook/123 with TOKEN=abc")
     'curl: cannot reach https://host/*** with TOKEN=***'
     """
@@ -238,15 +284,26 @@ def mask_message(message: str) -> str:
     # The variables that choose devices are exempt, because our own advice quotes them.
     named = r"\b(?!\w*(?:DEVICE|AFFINITY))[A-Z][A-Z\d_]+=|(?i:(?:password|token|secret|key)[=:] ?|bearer )"
     message = re.sub(rf"""({named})(?!\d{{1,4}}\b)("[^"]*"|'[^']*'|\S+)""", rf"\1{MASK}", message)
+    message = _PASSWORD_IN_PROSE.sub(rf"\1{MASK}", message)
+    for name, value in os.environ.items():
+        if _HOLDS_A_SECRET.search(name) and len(value) > 3 and not value.startswith("/"):
+            message = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", MASK, message)
     return _without_random_words(message)
 
 
-def _is_small_number(text: str) -> bool:
-    """A number as people choose it for a setting: at most five digits besides its zeros, or a power of two."""
+def _is_small_number(text: str, name: str) -> bool:
+    """Whether a number is one that people choose for a setting. `name` is the setting's, or empty.
+
+    It has at most five digits besides its zeros, or is a power of two. A whole number of four digits or more could
+    be a PIN, so that must also be as round as 1500 or 3072, unless its name says that it is a seed, a size or the like.
+    """
     number = re.fullmatch(r"[-+]?(\d*)\.?(\d*)([eE][-+]?\d{1,3})?", text.replace("_", ""))
     digits = number[1] + number[2] if number else ""
-    if not 0 < len(digits) < 16:
+    if not 0 < len(digits) < 16 or _NAMES_A_PASSWORD.search(name):
         return False
+    if re.fullmatch(r"\d{4,}", text) and not _NAMES_A_COUNT.search(name):
+        is_round = len(digits.rstrip("0")) <= 2 or f"{int(digits):b}".rstrip("0") in ("1", "11")
+        return is_round and digits[0] != "0"
     return len(digits.strip("0")) <= 5 or int(digits).bit_count() == 1
 
 

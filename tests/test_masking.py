@@ -109,6 +109,10 @@ def test_no_line_of_a_cell_keeps_its_secret(cell):
         ("files = !ls /data", "files = !ls ***"),
         ("%%bash\nls", "%%bash"),
         ("pin = 837492", "pin = ***"),
+        (
+            "pin = 123; unlock(4711, 48213, 1500, 3072, seed=1234)",
+            "pin = ***; unlock(***, ***, 1500, 3072, seed=1234)",
+        ),
     ],
 )
 def test_a_line_keeps_its_structure_and_names(line, masked):
@@ -121,7 +125,7 @@ def test_a_line_keeps_its_structure_and_names(line, masked):
     [
         "for step, (x, y) in enumerate(loader):",
         "model = Qwen2_5_VLForConditionalGeneration.from_pretrained(name, token=True)",
-        "pipe = StableDiffusion3Img2ImgPipeline(vocab=50257, context=131072, steps=1_000_000, lr=2.5e-4)",
+        "pipe = StableDiffusion3Img2ImgPipeline(vocab_size=50257, context=131072, steps=1_000_000, lr=2.5e-4)",
         "if step % 10 != 0 and not done: x = a[1:, ...] @ b",
         "return -loss",
         "run = wandb.init()",
@@ -154,6 +158,7 @@ def test_no_command_keeps_its_secret(command, runs_here):
         ("python -m torch.distributed.run --standalone train.py", None),
         ("env OMP_NUM_THREADS=4 accelerate launch train.py", None),
         ("./train --model gpt2 --password 1234", "./train --model *** --password ***"),
+        ("./train -p 4711 0042 --token 123 --seed 1234", "./train -p *** *** --token *** --seed 1234"),
         ("sh -c 'cd /x && python train.py --key abc'", "sh -c '*** *** && python train.py --key ***'"),
     ],
 )
@@ -173,6 +178,12 @@ def test_a_file_stays_only_if_it_exists_where_the_command_runs(tmp_path, monkeyp
     ("message", "masked"),
     [
         ("cannot fetch https://me:p@ss@host/hook?sig=abc now", "cannot fetch https://host/*** now"),
+        (
+            "bad password swordfish; the PIN for me is 12 and the key 'a b'",
+            "bad password *** the PIN for me is *** and the key ***",
+        ),
+        ("login as me with tr0ub4dor failed", "login as me with *** failed"),
+        ("Host key verification failed. A password is required (publickey,password).", None),
         (f"export: ANYTHING='a b' {TOKEN}", "export: ANYTHING=*** hf_***"),
         (
             "GPU-8932f937-d72c-4106-c12f-20bd9faed9f6 on node2 is lost. Set CUDA_DEVICE_ORDER=PCI_BUS_ID.",
@@ -180,7 +191,8 @@ def test_a_file_stays_only_if_it_exists_where_the_command_runs(tmp_path, monkeyp
         ),
     ],
 )
-def test_a_message_keeps_its_words(message, masked):
+def test_a_message_keeps_its_words(message, masked, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "tr0ub4dor")
     assert mask_message(message) == (masked or message)
     assert mask_message(masked or message) == (masked or message)
 

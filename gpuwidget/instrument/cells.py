@@ -12,7 +12,7 @@ from gpuwidget.instrument.shell import current_shell
 from gpuwidget.instrument.span_log import OpenSpan, span_log
 from gpuwidget.instrument.stacks.log import stack_log
 from gpuwidget.instrument.work.training_loop import training_loop
-from gpuwidget.masking import MASK, mask_lines
+from gpuwidget.masking import MASK, mask_lines, without_logins
 from gpuwidget.out_of_memory import error_name
 
 TEXT_LIMIT = 80
@@ -23,7 +23,7 @@ def describe_cell(source: str) -> tuple[str, str]:
     """A hash that is the same for the same code, and the first line that does something, as masking leaves it."""
     lines = [line.strip() for line in source.splitlines() if line.strip()]
     # The magic's line names the file, which must not make the same code look different.
-    code = "\n".join(line for line in lines if not line.startswith("%%gpurecord"))
+    code = "\n".join(line for line in without_logins(lines) if not line.startswith("%%gpurecord"))
     digest = hashlib.sha256(code.encode(errors="replace")).hexdigest()[:12]
     text = ""
     for line in filter(None, mask_lines(source)):

@@ -42,8 +42,17 @@ class Identity:
         if given("RANK", "").isdecimal() and given("WORLD_SIZE"):
             return int(os.environ["RANK"])
         if given("SLURM_PROCID", "").isdecimal() and given("SLURM_STEP_NUM_TASKS", "1") != "1":
-            return int(os.environ["SLURM_PROCID"])
+            return int(os.environ["SLURM_PROCID"]) if _may_work_with_other_tasks() else None
         return None
+
+
+def _may_work_with_other_tasks() -> bool:
+    """False for a task of srun whose torch or JAX has joined no group, as in a sweep. Such tasks wait for nobody."""
+    modules = sys.modules
+    jax_group = getattr(modules.get("jax._src.distributed"), "global_state", None)
+    if getattr(jax_group, "client", None) or "mpi4py" in modules or "horovod" in modules:
+        return True
+    return not ("torch" in modules or "jax" in modules)
 
 
 def parent_process() -> Any:

@@ -46,6 +46,8 @@ TIMEOUT = 60.0
 MAX_POINTS = 20_000_000
 
 _USUAL_RETENTION = 15 * DAY
+_BETWEEN_RUNS = 600
+"""A pod that has no samples for this many seconds is taken to have ended."""
 _PAGE_SERIES_SECONDS = 100 * DAY
 """A page holds a day of 100 series, or a shorter time of more. That is 288,000 points at the usual interval."""
 _SECONDS = {"s": 1, "m": 60, "h": HOUR, "d": DAY, "w": 7 * DAY}
@@ -75,11 +77,23 @@ def fetch_log(url: str, hints: Hints) -> Log:
     if not found:
         raise _no_samples(server, start, end)
     log = series_log(found, server.address, "prometheus", replace(hints, labels=None))
+    if hints.start is None and log.from_kubernetes:
+        _refuse_several_runs(log)
     log.notes += unread_note(sorted(names.difference(wanted)), "metrics")
     log.notes += [f"The server warned: {warning}" for warning in server.warnings]
     if hints.start is None and log.rows["time"].min() < start + 300:
         log.notes.append("Only the last 15 days were fetched, and the series may begin earlier; give start=.")
     return log
+
+
+def _refuse_several_runs(log: Log) -> None:
+    """A pod's name can be used again. Its runs together would have one false duration and a mean of them all."""
+    times = log.rows["time"]
+    if len(later := times[times.diff() > _BETWEEN_RUNS]):
+        raise Error(
+            f"These labels match {len(later) + 1} runs, of which the last began at {_written(later.iloc[-1])}. "
+            f"For that one, give start={math.floor(later.iloc[-1])} (--start)."
+        )
 
 
 class _Server:

@@ -132,10 +132,11 @@ class Recording:
     def masked(self) -> "Recording":
         """A copy without the strings and argument values that an older release stored in cell lines and the command.
 
-        `gw.load` gives such a file whole, and whatever shows or exports it masks it like this.
+        `gw.load` gives such a file whole, and whatever shows, saves or exports it masks it like this.
 
         Example:
-            >>> gw.load("old.parquet").masked().save("clean.parquet")
+            >>> gw.load("old.parquet").masked().info["command"]
+            ['train.py', '--api-key', '***']
         """
         command = shown_command(self.info)
         return replace(
@@ -301,6 +302,8 @@ class Recording:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the recording as one Parquet file. An older recording at `path` is moved aside.
 
+        The file is `masked`, so that a copy of an older release's recording does not pass its secrets on.
+
         Raises:
             Error: The file cannot be written, or something other than a recording has its name.
 
@@ -309,7 +312,7 @@ class Recording:
         """
         from gpuwidget.recording.storage import save
 
-        save(self, path)
+        save(self.masked(), path)
 
     def _ipython_display_(self) -> None:
         from gpuwidget.jupyter.watch import watch

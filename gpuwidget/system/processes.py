@@ -6,8 +6,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +16,7 @@ import psutil
 from gpuwidget.system import MONITOR_MARK
 
 _LISTS_CHILDREN = Path(f"/proc/self/task/{os.getpid()}/children").exists()
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER, _PR_GET_CHILD_SUBREAPER = 1, 36, 37
 _KILL_SECONDS = 10.0
 """How long to wait after SIGKILL. A process that is inside a hung driver outlasts even that."""
 
@@ -84,19 +84,37 @@ def start_detached(
     A program that waits for all its children with `os.wait()` would wait for a child of ours for ever.
     The command has a session of its own, since Jupyter's interrupt signals the kernel's whole process group.
     """
-    shell = subprocess.run(
-        ["/bin/sh", "-c", '"$@" >&2 & echo $!', "sh", *command],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=log,
-        pass_fds=descriptors,
-        env=environment,
-        start_new_session=True,
-        check=False,
-    )
+    with _adopting_no_orphans():
+        shell = subprocess.run(
+            ["/bin/sh", "-c", '"$@" >&2 & echo $!', "sh", *command],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            pass_fds=descriptors,
+            env=environment,
+            start_new_session=True,
+            check=False,
+        )
     if not shell.stdout:  # the shell could not fork
         raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))
     return find(int(shell.stdout))
+
+
+@contextmanager
+def _adopting_no_orphans() -> Iterator[None]:
+    """A program that adopts orphans would get a detached command back as its child, so it pauses that meanwhile."""
+    import ctypes
+
+    adopts = ctypes.c_int()
+    if sys.platform == "linux":
+        _prctl(_PR_GET_CHILD_SUBREAPER, ctypes.addressof(adopts))()
+    if adopts.value:
+        _prctl(_PR_SET_CHILD_SUBREAPER, 0)()
+    try:
+        yield
+    finally:
+        if adopts.value:
+            adopt_orphans()
 
 
 def killed_with_parent() -> Callable[[], object]:

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import gpuwidget as gw
+from gpuwidget.trial.protection.variables import without_launchers
 from tests.analysis.runs import counted, gpu, run
 from tests.cluster.servers import script
 from tests.helpers import cli, wait_for
@@ -107,6 +109,15 @@ def test_each_job_protects_the_files_as_its_node_allows(slurm, driver_library, t
     assert re.search("1g.10gb .*Nothing was started.*give --unprotected", done.stderr)
     resumed = {name: f"{UID} resumes from old" in (home / f"trial/{name}.log").read_text() for name in nodes}
     assert resumed == {"whole": True, "3g.40gb": True, "1g.10gb": False}
+
+
+def test_slurms_commands_start_nothing_from_a_trial_even_by_their_full_paths(slurm, tmp_path):
+    variables = os.environ | without_launchers(tmp_path / "bin")
+    for name, *arguments in (["srun", "true"], ["sbatch", "--wrap=true"], ["salloc", "true"]):
+        command = [shutil.which(name), *arguments]
+        done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+        assert done.returncode
+        assert f"{name} would start the program outside the protection" in done.stderr
 
 
 def test_nothing_is_submitted_by_a_dry_run_or_without_yes(slurm, tmp_path):

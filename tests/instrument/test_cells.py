@@ -26,6 +26,19 @@ def test_a_cell_is_labelled_by_its_first_line_of_code(source, label):
     assert describe_cell(source)[1] == label
 
 
+@pytest.mark.parametrize(
+    ("cell", "tells"),
+    [
+        ("pw = 'VALUE'", False),
+        ("db.connect(\n'me',\n'VALUE')", False),
+        ("login()\ntokenizer = load('VALUE')", True),
+    ],
+)
+def test_a_hash_tells_cells_apart_but_confirms_no_guess_at_a_password(cell, tells):
+    first, second = (describe_cell(cell.replace("VALUE", value))[0] for value in ("hunter2", "gpt2"))
+    assert (first != second) == tells
+
+
 @pytest.mark.slow
 def test_the_server_can_describe_cells_without_anything_heavy():
     code = """if True:

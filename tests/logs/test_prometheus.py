@@ -37,6 +37,7 @@ JOBS = [  # labels, readings, points, seconds between them
     (WHOLE, ON_A_GPU, 40, 30),
     (SLICE, ON_A_SLICE, 48, 30),
     (NEIGHBOUR, ON_A_SLICE | {"PROF_GR_ENGINE_ACTIVE": 0.1}, 48, 30),
+    (labels(3, exported_pod="again-0", **EXPORTER), {"DEV_GPU_UTIL": 75}, 3, HOUR),
     (SLURM, {"DEV_GPU_UTIL": 75}, 12_000, 1),
 ]
 
@@ -166,6 +167,7 @@ def test_start_and_end_are_included(url, start):
     ("asked", "cause"),
     [
         ({"labels": {"pod": "ful-0"}}, "whose pod is 'ful-0'. Its values are: full-0, "),
+        ({"labels": {"pod": "again-0"}}, f"match 3 runs, .* give start={START + 2 * HOUR} "),
         ({"labels": {"pod": 'a"}\\'}}, "whose pod is"),
         ({"labels": {"user": "kim"}}, "Its labels are: .*exported_pod"),
         ({"labels": {"pod": "full-0"}, "start": "-2h"}, "such series, but no samples from"),

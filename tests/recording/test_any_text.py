@@ -146,8 +146,12 @@ def test_an_older_recording_opens_whole(with_secrets):
     assert run.spans["text"][0] == f"%env WANDB_API_KEY={SECRET}"
 
 
-def test_an_older_recordings_secrets_are_masked_in_its_exported_copy(with_secrets):
+@pytest.mark.parametrize("way", ["export", "save"])
+def test_an_older_recordings_secrets_are_masked_in_its_copy(with_secrets, way):
     copy = with_secrets.with_name("copy.parquet")
-    CliRunner().invoke(gpuwidget, ["export", str(with_secrets), "-o", str(copy)])
+    if way == "save":
+        gw.load(with_secrets).save(copy)
+    else:
+        CliRunner().invoke(gpuwidget, ["export", str(with_secrets), "-o", str(copy)])
     stored = f"{pq.read_table(copy).to_pylist()}{pq.read_metadata(copy).metadata}"
     assert ("%env ***" in stored, SECRET in stored) == (True, False)

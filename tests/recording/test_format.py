@@ -97,9 +97,9 @@ def test_version_2_opens():
 
 
 @pytest.mark.parametrize("file", [PARQUET, NEWEST], ids=lambda file: file.stem)
-def test_a_kept_file_is_saved_again_without_loss(file, path):
+def test_a_kept_file_is_saved_again_with_all_but_its_strings(file, path):
     gw.load(file).save(path)
-    assert_same(gw.load(path), gw.load(file))
+    assert_same(gw.load(path), gw.load(file).masked())
 
 
 def test_a_file_from_before_ranks_and_phases_has_them_unknown():

@@ -322,6 +322,9 @@ def test_sampling_goes_on_while_the_program_holds_the_gil(path):
 def test_a_program_keeps_its_blocked_signals_and_can_wait_for_all_its_children(path):
     code = """
         import contextlib, io, signal
+        from gpuwidget.system.processes import adopt_orphans
+
+        adopt_orphans()  # as a process manager does
 
         def check():
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])

@@ -54,6 +54,8 @@ def train(folder):
         lambda: (folder / "tmp-checkpoint-3").mkdir(),
         lambda: (folder / "tmp-checkpoint-3").rename(folder / "checkpoint-3"),
         lambda: (folder / "checkpoint-1/weights").unlink(),
+        lambda: (folder / "last.pt").chmod(0o600),
+        lambda: (folder / "last.pt").touch(),
         lambda: (folder / "checkpoint-2").rename(folder / "previous"),
     ]
     return *found, [attempt(action) for action in actions]
@@ -69,6 +71,7 @@ hub = Path(os.environ.get("HF_HOME", Path.home() / ".cache/huggingface"), "hub")
 seen["cache"] = (hub / "model").read_text(), (hub / "model.lock").read_text()
 (hub / "model.lock").write_text("held")
 Path(tempfile.gettempdir(), "temporary").touch(exist_ok=False)
+shutil.copy2(hub / "model", Path(tempfile.gettempdir(), "temporary"))
 seen["ids"] = os.getuid(), os.getgid(), Path(".").stat().st_uid, Path(os.environ["GROUPS_ONLY"]).read_text()
 seen["trackers"] = os.environ["WANDB_MODE"], os.environ["MLFLOW_TRACKING_URI"][:5], os.getenv("MLFLOW_RUN_ID")
 print(json.dumps(seen | {"pid": os.getpid()}))
@@ -202,7 +205,7 @@ def test_each_run_starts_from_the_users_files_and_leaves_them(level, machine, in
         assert seen.pop("ids") == [UID, GID, UID, "readable"]
         assert seen.pop("trackers") == ["offline", "file:", None]
         assert seen.pop("cache") == ["model", "model.lock"]
-        allowed = {name: [name in private] * 5 for name in folders}
+        allowed = {name: [name in private] * 7 for name in folders}
         allowed["working folder"][-1] = False  # With a mount below it, its subfolders are mounts too.
         assert seen == {name: ["old", ["checkpoint-1", "checkpoint-2"], allowed[name]] for name in folders}
         assert line.startswith(f"Your files: {'copy-on-write' if 'home' in private else 'read-only'}.")
@@ -249,6 +252,15 @@ def test_with_no_protection_nothing_starts_unless_the_user_insists(machine):
 
     assert "Your files: NOT protected" in attempt("--unprotected").stderr
     assert (machine / "home/work/ran").exists()
+
+
+def test_data_in_shared_memory_is_not_left_open_to_a_run(machine):
+    mounts = f"touch /dev/shm/sem.lock /dev/shm/torch_1_2 /dev/shm/train.npy; chown {UID} /dev/shm/*"
+    command = trial(machine, "--", "true", namespaces=False, mounts=mounts)
+    refused = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert "/dev/shm/train.npy cannot be protected here" in refused.stderr
+    assert "give --writable /dev/shm" in refused.stderr
+    assert not (machine / "home/trial").exists()
 
 
 TRAINER = """

@@ -66,6 +66,8 @@ def _become_user(command, *, folder, reached, mounts, namespaces, landlock):
     os.umask(0o022)
     working_folder = Path.cwd()
     _make_reachable(reached)
+    if not namespaces:  # Another test's data there would keep this one's trial from starting.
+        _mount("-t", "tmpfs", "tmpfs", "/dev/shm")
     subprocess.run(["sh", "-ec", mounts], cwd=folder, check=True)
     if not namespaces:  # The kernel gives no user namespace to a process under chroot.
         root = tempfile.mkdtemp(dir=folder)

@@ -14,7 +14,7 @@ from typing import Any
 from gpuwidget.errors import Error, cause_of, tell
 from gpuwidget.sampling.children import child_environment, python_command
 from gpuwidget.trial.protection.mounts import SHARED_MEMORY
-from gpuwidget.trial.protection.places import customary_folders, named_folders
+from gpuwidget.trial.protection.places import customary_folders, data_in_shared_memory, named_folders
 from gpuwidget.trial.protection.store import new_store
 from gpuwidget.trial.protection.variables import without_launchers, without_trackers, writable_caches
 
@@ -89,7 +89,7 @@ def protect(
                     found = replace(found, sentence=f"{found.sentence}. NOT protected: {', '.join(writable)}")
         except OSError as error:
             raise Error(f"Cannot prepare {store}: {cause_of(error)}. Set TMPDIR to a local disk.") from error
-        yield replace(found, variables=variables)
+        yield replace(found, variables={**found.variables, **variables})
 
 
 @cache
@@ -198,9 +198,14 @@ def _landlock(named: Sequence[Path], writable: Sequence[Path], stack: ExitStack)
     """Landlock cannot tell new files from old ones, and no data loader works unless /dev/shm is writable."""
     from landlockpy import AccessFS, AccessNet, Ruleset
 
-    guarded = [folder for folder in named if not any(map(folder.is_relative_to, writable))]
-    if exposed := [folder for folder in guarded if folder.is_relative_to(SHARED_MEMORY)]:
-        raise OSError(f"it cannot protect {exposed[0]}")
+    guarded = [
+        path for path in (*named, *data_in_shared_memory()) if not any(map(path.is_relative_to, writable))
+    ]
+    if exposed := [path for path in guarded if path.is_relative_to(SHARED_MEMORY)]:
+        raise Error(
+            f"Nothing was started, since {exposed[0]} cannot be protected here. "
+            f"If the command may overwrite or delete it, give --writable {SHARED_MEMORY}."
+        )
     changing = AccessFS.WRITE_FILE | AccessFS.TRUNCATE
     writing = changing | AccessFS.REFER
     for right in AccessFS:
@@ -211,4 +216,5 @@ def _landlock(named: Sequence[Path], writable: Sequence[Path], stack: ExitStack)
     for log in (Path("/dev/stdout"), Path("/dev/stderr")):
         if log.is_file():
             rules.allow_path(log, changing)
-    return Protection(f"{_READ_ONLY}, and {SHARED_MEMORY}", _before_exec=rules.restrict)
+    variables = {"GPUWIDGET_WRITABLE": "\n".join(map(str, (*writable, "/dev", "/proc")))}  # for startup/
+    return Protection(f"{_READ_ONLY}, and {SHARED_MEMORY}", variables, _before_exec=rules.restrict)

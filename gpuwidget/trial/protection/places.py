@@ -17,6 +17,7 @@ from gpuwidget.trial.protection.mounts import SHARED_MEMORY, is_kernels, mount_o
 
 TEMPORARY = (Path("/tmp"), Path("/var/tmp"), SHARED_MEMORY)
 _PATH_IN_TEXT = re.compile(r"(?<![\w/.:}])~?(?:/[\w.+@-]+)+")
+_DATA_FILE = re.compile(r"(?!sem\.).+\.([a-z][a-z\d]{1,4}|safetensors|parquet|pickle)")
 _SCRIPT_BYTES = 1 << 18
 _MOST_NAMES = 500
 _ENTRIES_PER_WALK, _SECONDS_PER_WALK, _SECONDS_IN_ALL = 10_000, 2.0, 10.0
@@ -41,6 +42,17 @@ def customary_folders() -> list[Path]:
     home = Path(os.path.expanduser("~"))  # noqa: PTH111  Path.home() raises for a user without a name
     values = [part for value in os.environ.values() for part in value.split(":") if part.startswith("/")]
     return _folders([str(home), *_links_in(home), *map(str, TEMPORARY), *values])
+
+
+def data_in_shared_memory() -> list[Path]:
+    """The user's folders in /dev/shm, and their files such as train.npy. What libraries keep there has no suffix."""
+    found = []
+    for path in SHARED_MEMORY.glob("*"):
+        with suppress(OSError):
+            is_data = any(path.iterdir()) if path.is_dir() else _DATA_FILE.fullmatch(path.name)
+            if is_data and path.stat().st_uid == os.getuid():
+                found.append(path)
+    return found
 
 
 def _links_in(folder: Path) -> list[str]:

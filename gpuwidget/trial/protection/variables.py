@@ -9,8 +9,9 @@ from pathlib import Path
 
 from gpuwidget.trial.protection.store import PREFIX, Copier
 
-LAUNCHERS = ("srun", "sbatch", "salloc", "docker")
+LAUNCHERS = ("srun", "sbatch", "salloc", "docker", "ssh")
 """These ask a daemon to start the program, and the daemon's child has the real files."""
+_MEMORY_BINDING = {"srun": "SLURM_MEM_BIND", "sbatch": "SBATCH_MEM_BIND", "salloc": "SALLOC_MEM_BIND"}
 _OF_A_REAL_RUN = ("MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID", "MLFLOW_REGISTRY_URI", "COMET_EXPERIMENT_KEY")
 _CACHES_IF_SET = (
     "HF_HUB_CACHE",
@@ -49,12 +50,20 @@ def without_trackers(folder: Path) -> dict[str, str | None]:
 
 
 def without_launchers(folder: Path) -> dict[str, str]:
-    """A PATH on which `srun` and the other `LAUNCHERS` only say why they do not run. They go into `folder`."""
+    """A PATH on which `srun` and the other `LAUNCHERS` only say why they do not run. They go into `folder`.
+
+    A script may name the real ones by their full paths, so they also get a setting that they refuse to start with.
+    """
     folder.mkdir()
     for name in LAUNCHERS:
         (folder / name).write_text(f'#!/bin/sh\necho "{launcher_refusal(name)}" >&2\nexit 126\n')
         (folder / name).chmod(0o755)
-    return {"PATH": os.pathsep.join([str(folder), os.environ.get("PATH", os.defpath)])}
+    return {
+        "PATH": os.pathsep.join([str(folder), os.environ.get("PATH", os.defpath)]),
+        # Slurm quotes the value in its error, up to the first comma.
+        **{name: launcher_refusal(of).replace(",", "") for of, name in _MEMORY_BINDING.items()},
+        "DOCKER_HOST": f"unix://{folder}/no-docker-in-a-trial",
+    }
 
 
 def launcher_refusal(name: str) -> str:

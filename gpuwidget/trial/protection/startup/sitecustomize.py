@@ -1,11 +1,13 @@
 """Helps a Python program with the protection of files: it can rename folders, and a refused write names its path.
 
+Under Landlock it is also refused the changes that Landlock itself lets through.
+
 A protected run has this folder on PYTHONPATH. Every Python that it starts runs this file, which therefore keeps to
 syntax that every version reads, and runs the `sitecustomize` that it hides.
 """
 
 # mypy: ignore-errors
-# ruff: noqa: ANN001, ANN003, ANN202, ANN204, PTH120, UP036
+# ruff: noqa: ANN001, ANN003, ANN202, ANN204, PTH110, PTH118, PTH120, UP036
 
 import atexit
 import errno
@@ -53,6 +55,26 @@ def _name_refused_file():
         sys.stderr.write(refusals[0] + ": " + repr(os.fspath(paths[-1])) + "\n")
 
 
+def _refuse_what_landlock_misses(event, arguments):
+    """Landlock does not stop changes to a file's mode, owner or times, nor `truncate` before Linux 6.2."""
+    if event in _UNSEEN_BY_LANDLOCK:
+        path, folder = arguments[0], -1 if event == "os.truncate" else arguments[-1]
+        path = _OPEN_FILES + str(path) if isinstance(path, int) else os.fsdecode(path)
+        path = path if folder == -1 else os.path.join(_OPEN_FILES + str(folder), path)
+        real = os.path.realpath(path)
+        # A file without a name, such as a piece of shared memory, is none of the user's.
+        if os.path.exists(real) and not (real + "/").startswith(_WRITABLE):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+
+
+_UNSEEN_BY_LANDLOCK = frozenset(("os.chmod", "os.chown", "os.utime", "os.truncate"))
+_OPEN_FILES = "/proc/self/fd/"
+_WRITABLE = tuple(
+    folder.rstrip("/") + "/" for folder in os.environ.get("GPUWIDGET_WRITABLE", "").splitlines()
+)
+
+if _WRITABLE and sys.version_info >= (3, 8):
+    sys.addaudithook(_refuse_what_landlock_misses)
 if sys.version_info >= (3, 6):
     atexit.register(_name_refused_file)
     os.rename, os.replace = _Renamer(os.rename), _Renamer(os.replace)
