@@ -14,6 +14,7 @@ from gpuwidget.logs.hints import Hints, Labels, Moment
 from gpuwidget.logs.opening import open_logs, open_prometheus
 from gpuwidget.options import DeviceChoice
 from gpuwidget.recording import files, journal_reader, storage
+from gpuwidget.recording.blocks import changed
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.selection import select_devices
 from gpuwidget.sampling.client.liveness import is_being_written
@@ -37,6 +38,7 @@ def load(
     labels: Labels | None = None,
     start: Moment | None = None,
     end: Moment | None = None,
+    lazy: bool = False,
 ) -> Recording:
     """Open a recording (finished, interrupted or still growing), a log, or a Prometheus server's GPU series.
 
@@ -59,6 +61,8 @@ def load(
         start: Where to begin on a server: "-2h", a date and time (local unless it has a zone), or a Unix time.
             The default is 15 days before `end`.
         end: Where to stop on a server, in the same forms. The default is now.
+        lazy: Leave the long tables of a sealed recording on disk. Its methods then go through them in little memory,
+            and an attribute such as `samples` reads its table whole on first use. The file stays open.
 
     Raises:
         Error: The source cannot be read or holds no samples. The message names the cause.
@@ -80,26 +84,26 @@ def load(
     hints = partial(described, labels=labels, start=start, end=end)
     paths = [Path(one).expanduser() for one in given if not is_url(one)]
     if len(paths) == len(given):
-        recording = _load_files(paths, hints)
+        recording = _load_files(paths, hints, lazy=lazy)
     elif len(given) == 1:
         recording = open_prometheus(str(given[0]), hints())
     else:
         raise Error("Give a server's address by itself; to set it beside other runs, use compare.")
     if devices is not None:
         recording = select_devices(recording, devices)
-    return replace(
+    return changed(
         recording,
         label=recording.label if label is None else valid_text(str(label)),
         path=paths[0].absolute() if len(paths) == 1 else None,
     )
 
 
-def _load_files(paths: list[Path], hints: Callable[[], Hints]) -> Recording:
+def _load_files(paths: list[Path], hints: Callable[[], Hints], *, lazy: bool) -> Recording:
     """Load a recording or logs. `hints` is called only for a log, because a recording ignores even a wrong hint."""
     try:
         with naming_shortage(f"Cannot read {paths[0]}"), ExitStack() as copies:
             regular = [copies.enter_context(_as_regular_file(one)) for one in paths]
-            recording = _load_own(regular[0]) if len(paths) == 1 else None
+            recording = _load_own(regular[0], lazy=lazy) if len(paths) == 1 else None
             return open_logs(regular, hints()) if recording is None else recording
     except OSError as error:
         raise Error(f"Cannot read {error.filename or paths[0]}: {cause_of(error)}.") from error
@@ -132,7 +136,7 @@ def find_journal(path: Path) -> Path | None:
     return path if path.is_file() and (path.suffix == ".journal" or files.is_journal(path)) else None
 
 
-def _load_own(path: Path) -> Recording | None:
+def _load_own(path: Path, *, lazy: bool) -> Recording | None:
     if journal := find_journal(path):
         try:
             with journal.open("rb") as file:
@@ -143,7 +147,7 @@ def _load_own(path: Path) -> Recording | None:
             pass  # it was sealed just now
     if path.is_dir() or not (_starts(path, storage.MAGIC) or path.suffix == ".parquet"):
         return None
-    return storage.read_parquet(path)
+    return storage.read_lazily(path) if lazy else storage.read_parquet(path)
 
 
 def _starts(path: Path, magic: bytes) -> bool:

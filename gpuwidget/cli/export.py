@@ -59,19 +59,21 @@ def export(
     refuse_overwriting(files, output)
     with progress("Reading"):
         from gpuwidget.loading import load
+        from gpuwidget.recording.blocks import row_count
         from gpuwidget.recording.files import write_report
 
-        recording = load(files, **hints).during(span).masked()
+        recording = load(files, lazy=True, **hints).during(span).masked()
     if output == _STDOUT:
         sys.stdout.writelines(_chunks(recording, kind, table))
         return
-    with progress(f"Writing {len(recording.samples):,} samples"):
+    samples = row_count(recording, "samples")
+    with progress(f"Writing {samples:,} samples"):
         if kind == "parquet":
             recording.save(output)
         else:
             write_report(_chunks(recording, kind, table), output)
     if as_json:
-        print_json(output=output, format=kind, samples=len(recording.samples))
+        print_json(output=output, format=kind, samples=samples)
     else:
         tell(f"Saved {output}")
 
@@ -84,5 +86,5 @@ def _chunks(recording: "Recording", kind: str, table: str | None) -> Iterable[st
         return [summary_page(recording)]
     if kind == "csv":
         return export.csv_chunks(export.flat_table(recording, table or "samples"))
-    long = {name: getattr(recording, name) for name in _LONG_TABLES}
+    long = {name: export.table_parts(recording, name) for name in _LONG_TABLES}
     return export.json_chunks(json_text(**export.summary_json(recording)), long)

@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from gpuwidget.recording.model import Recording
     from gpuwidget.recording.recorder import Recorder
 
-_SUMMARY_BYTES_PER_ROW = 600
-"""A summary's peak memory is at most about this much for each row of the recording."""
+_SUMMARY_BYTES_PER_ROW = {"samples": 60, "host": 100, "spans": 400, "processes": 400, "allocator": 400}
+"""About the most that a row on disk adds to a summary's peak memory. Work and stacks are added up as they are read."""
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -179,10 +179,15 @@ def _terminated(received: Collection[int]) -> bool:
 
 def closing_words(recording: "Recording") -> str:
     """The brief summary, unless making it could take the job over its memory limit and so fail the job."""
-    from gpuwidget.recording.storage import unread_rows
+    from gpuwidget.recording.blocks import is_unread, row_count
     from gpuwidget.report.summary import summary_text
 
-    if unread_rows(recording) * _SUMMARY_BYTES_PER_ROW > recording.info.get("memory_limit", math.inf) / 2:
+    needed = sum(
+        size * row_count(recording, table)
+        for table, size in _SUMMARY_BYTES_PER_ROW.items()
+        if is_unread(recording, table)
+    )
+    if needed > recording.info.get("memory_limit", math.inf) / 2:
         return (
             "The run is too long to summarise within this job's memory. Use `gpuwidget summary` on the file."
         )

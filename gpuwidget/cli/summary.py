@@ -41,7 +41,7 @@ def summary(
         from gpuwidget.report.summary import summary_text
 
         thresholds = _thresholds(limits)
-        recording = load(files, **hints).during(span).masked()
+        recording = load(files, lazy=True, **hints).during(span).masked()
     if as_json:
         print_json(**summary_json(recording, thresholds))
     else:

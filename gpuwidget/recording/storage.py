@@ -1,10 +1,11 @@
 """The sealed form of a recording: one zstd Parquet file. docs/format.md describes it."""
 
 import os
+import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,13 +18,14 @@ from gpuwidget.recording import files, tables
 from gpuwidget.recording.journal_reader import JournalReader
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.tables import BATCH_ROWS, LAYOUTS, Batch
+from gpuwidget.recording.unread import left_unread
 from gpuwidget.text import from_json, storable, to_json
 from gpuwidget.threads import signals_blocked
 
 FORMAT_VERSION = 2
 MAGIC = b"PAR1"
 MANY_ROWS = 100_000
-"""Beyond this, a recorder loads what it has sealed only when it is asked to, and reading uses threads."""
+"""A longer table may be left on disk. Reading the whole of a longer file uses threads."""
 _KEY = b"gpuwidget"
 _DAMAGE = (pa.ArrowException, OSError, ValueError, KeyError, TypeError)
 _LARGEST_FOOTER = 2**31 - 1  # version 1 kept its spans there, far beyond pyarrow's default of 100 MB
@@ -75,8 +77,7 @@ def seal(journal: Iterable[bytes], path: Path) -> Recording:
     """
     reader = JournalReader(journal, f"The journal of {path}")
     with _storing(reader.batches(), reader.facts, path) as partial:
-        file = _open(partial)
-        return _Unread.of(file, path) if file.metadata.num_rows > MANY_ROWS else _read(file, path, _KINDS)
+        return _read_lazily(_open(partial), path)
 
 
 @contextmanager
@@ -150,11 +151,44 @@ def read_parquet(path: Path, wanted: Iterable[str] = _KINDS) -> Recording:
         return _read(_open(path), path, wanted)
 
 
-def _read(file: pq.ParquetFile, path: Path, wanted: Iterable[str]) -> Recording:
+def read_lazily(path: Path) -> Recording:
+    """A sealed recording whose long tables stay on disk. The file stays open, so it may be moved or removed."""
+    with _reading(path):
+        return _read_lazily(_open(path), path)
+
+
+def _read_lazily(file: pq.ParquetFile, path: Path) -> Recording:
+    if file.metadata.num_rows <= MANY_ROWS:
+        return _read(file, path, _KINDS)
+    lock = threading.Lock()
+
+    def read(table: str, columns: Sequence[str]) -> Iterator[pa.Table]:
+        groups = _batches(file, [table], columns, use_threads=False)
+        while True:
+            with lock, _reading(path):  # A panel's threads may read at the same time.
+                batch = next(groups, None)
+            if batch is None:
+                return
+            yield batch.rows
+
+    with _reading(path):
+        ranges = _kinds_in_groups(file, file.schema_arrow.names.index("row"))
+        sizes = [(kinds, file.metadata.row_group(group).num_rows) for group, kinds in enumerate(ranges)]
+        long = [
+            table
+            for table, kind in _KINDS.items()
+            if table != "events"  # Its messages are masked as they are read.
+            and sum(rows for kinds, rows in sizes if kinds == (kind, kind)) > MANY_ROWS
+        ]
+        rest = _read(file, path, [table for table in _KINDS if table not in long], use_threads=False)
+        return left_unread(rest, long, read, _facts(file, path)["metrics"])
+
+
+def _read(file: pq.ParquetFile, path: Path, wanted: Iterable[str], *, use_threads: bool = True) -> Recording:
     with _reading(path):
         facts = _facts(file, path)
-        columns = tables.frames_of(_batches(file, wanted, use_threads=file.metadata.num_rows > MANY_ROWS))
-        return replace(tables.assemble(columns, facts), path=path)
+        batches = _batches(file, wanted, use_threads=use_threads and file.metadata.num_rows > MANY_ROWS)
+        return replace(tables.assemble(tables.frames_of(batches), facts), path=path)
 
 
 def is_other_parquet(path: Path) -> bool:
@@ -162,32 +196,6 @@ def is_other_parquet(path: Path) -> bool:
     with suppress(*_DAMAGE):
         return _KEY not in (_footer(_source(path)).metadata or {})
     return False
-
-
-class _Unread(Recording):
-    """What `stop()` returns after a long run: each long table stays on disk until somebody looks at it."""
-
-    _source: tuple[pq.ParquetFile, Path]
-
-    @classmethod
-    def of(cls, file: pq.ParquetFile, path: Path) -> Recording:
-        short = {name: value for name, value in vars(_read(file, path, [])).items() if name not in _KINDS}
-        deferred = object.__new__(cls)
-        vars(deferred).update(short, _source=(file, path))
-        return deferred
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in _KINDS:
-            raise AttributeError(f"'Recording' object has no attribute {name!r}")
-        return vars(self).setdefault(name, getattr(_read(*self._source, [name]), name))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
-
-def unread_rows(recording: Recording) -> int:
-    """How many rows of a long recording that was just sealed are on disk only. It is 0 for any other recording."""
-    return int(recording._source[0].metadata.num_rows) if isinstance(recording, _Unread) else 0
 
 
 def _source(path: Path) -> pa.OSFile:
@@ -248,12 +256,16 @@ def _kinds_in_groups(file: pq.ParquetFile, row_column: int) -> list[tuple[str, s
     return [(kinds.min, kinds.max) if kinds else None for kinds in statistics]
 
 
-def _batches(file: pq.ParquetFile, wanted: Iterable[str], *, use_threads: bool) -> Iterator[Batch]:
+def _batches(
+    file: pq.ParquetFile, wanted: Iterable[str], columns: Sequence[str] | None = None, *, use_threads: bool
+) -> Iterator[Batch]:
+    """The rows of some tables, with all their columns or those given, but for any that an older version lacks."""
     present = file.schema_arrow.names
     ranges = _kinds_in_groups(file, present.index("row"))
     for table in wanted:
         kind = _KINDS[table]
-        names = {stored: name for name, stored in _STORED_AS[table].items() if stored in present}
+        stored_as = _STORED_AS[table]
+        names = {stored_as[name]: name for name in columns or stored_as if stored_as[name] in present}
         for group, kinds in enumerate(ranges):
             if kinds and not kinds[0] <= kind <= kinds[1]:
                 continue

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpuwidget.recording import schema
+from gpuwidget.recording.blocks import blocks
 from gpuwidget.recording.model import Recording
 
 BATCH_ROWS = 1 << 16
@@ -26,7 +27,8 @@ LAYOUTS = {
     table: pa.schema({name: _ARROW_TYPES[dtype] for name, dtype in columns.items()})
     for table, columns in schema.GROWING.items()
 }
-_ORDER = dict.fromkeys(("samples", "host", "work", "stacks", "allocator"), "elapsed") | {"spans": "start"}
+ORDER = dict.fromkeys(("samples", "host", "work", "stacks", "allocator"), "elapsed") | {"spans": "start"}
+"""The column that each table is sorted by. The others keep the order in which they were written."""
 
 Columns = dict[str, Any]
 """A table as an array or `schema.CodedTexts` for each column, which `schema.conform` makes a frame of."""
@@ -59,10 +61,10 @@ def _array(values: Any, kind: pa.DataType) -> pa.Array:
 def batches_of(recording: Recording) -> Iterator[Batch]:
     """All the rows of a recording."""
     for table, columns in schema.GROWING.items():
-        frame = getattr(recording, table)
-        for start in range(0, len(frame), BATCH_ROWS):
-            part = schema.conform(frame.iloc[start : start + BATCH_ROWS], columns)
-            yield make_batch(table, {name: part[name] for name in columns})
+        for block in blocks(recording, table, list(columns)):
+            for start in range(0, len(block), BATCH_ROWS):
+                part = schema.conform(block.iloc[start : start + BATCH_ROWS], columns)
+                yield make_batch(table, {name: part[name] for name in columns})
 
 
 def facts_of(recording: Recording) -> dict[str, Any]:
@@ -78,10 +80,11 @@ def frames_of(batches: Iterable[Batch]) -> dict[str, Columns]:
     parts: dict[str, list[pa.Table]] = {}
     for table, rows in batches:
         parts.setdefault(table, []).append(rows)
-    return {table: _in_order(pa.concat_tables(parts.pop(table)), _ORDER.get(table)) for table in list(parts)}
+    return {table: columns_of(pa.concat_tables(parts.pop(table)), ORDER.get(table)) for table in list(parts)}
 
 
-def _in_order(rows: pa.Table, key: str | None) -> Columns:
+def columns_of(rows: pa.Table, key: str | None = None) -> Columns:
+    """Arrow's rows as arrays, sorted by the column `key` if one is given."""
     times = rows[key].to_numpy() if key in rows.column_names else np.empty(0)
     order = None if (times[:-1] <= times[1:]).all() else times.argsort(kind="stable")
     return {

@@ -1,7 +1,7 @@
 """Recordings and comparisons as JSON and CSV, for scripts and spreadsheets, and the writing of a report's file."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -15,15 +15,16 @@ from gpuwidget.analysis.forecast import forecast, recommend
 from gpuwidget.analysis.post_mortem import post_mortem
 from gpuwidget.analysis.thresholds import Thresholds
 from gpuwidget.errors import Error
+from gpuwidget.recording.blocks import blocks, is_unread, row_count
 from gpuwidget.recording.model import Recording
-from gpuwidget.recording.schema import records
+from gpuwidget.recording.schema import GROWING, conform, records
 from gpuwidget.report.summary import notes
 from gpuwidget.text import printable
 
 if TYPE_CHECKING:
     from gpuwidget.analysis.compare import ComparedRuns
 
-_CHUNK_ROWS = 50_000
+_CHUNK_ROWS = 20_000
 
 
 def summary_json(recording: Recording, thresholds: Thresholds | None = None) -> dict[str, Any]:
@@ -91,22 +92,34 @@ def flat_comparison(comparison: "ComparedRuns") -> pd.DataFrame:
     return comparison.table.assign(**marks).reset_index()
 
 
-def flat_table(recording: Recording, name: str) -> pd.DataFrame:
-    """One of a recording's tables, or its summary, with no index. Simulated rows say so."""
-    table: pd.DataFrame = recording.summary() if name == "summary" else getattr(recording, name)
-    table = table.reset_index(drop=table.index.name is None)
-    return table.assign(simulated=True) if recording.simulated and "simulated" not in table else table
+def flat_table(recording: Recording, name: str) -> Iterator[pd.DataFrame]:
+    """One of a recording's tables, or its summary, in parts with no index. Simulated rows say so."""
+    for table in [recording.summary()] if name == "summary" else table_parts(recording, name):
+        flat = table.reset_index(drop=table.index.name is None)
+        yield flat.assign(simulated=True) if recording.simulated and "simulated" not in flat else flat
 
 
-def csv_chunks(table: pd.DataFrame) -> Iterator[str]:
-    """A table as CSV text, a piece at a time."""
-    for start in range(0, max(1, len(table)), _CHUNK_ROWS):
-        part = table.iloc[start : start + _CHUNK_ROWS]
-        texts = part.select_dtypes(exclude=["number", "bool", "boolean", "datetimetz"])
-        part = part.assign(**{str(name): texts[name].map(_inert, na_action="ignore") for name in texts})
+def table_parts(recording: Recording, name: str) -> Iterable[pd.DataFrame]:
+    """One of a recording's tables in one part or more, so that a table on disk is never held whole."""
+    if not (name in GROWING and is_unread(recording, name) and row_count(recording, name)):
+        return [getattr(recording, name)]
+    return (conform(block, GROWING[name]) for block in blocks(recording, name, list(GROWING[name])))
+
+
+def _pieces(parts: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    """A table's parts, cut so small that their text takes little memory. An empty table is one piece."""
+    for part in parts:
+        yield from (part.iloc[at : at + _CHUNK_ROWS] for at in range(0, max(1, len(part)), _CHUNK_ROWS))
+
+
+def csv_chunks(table: pd.DataFrame | Iterable[pd.DataFrame]) -> Iterator[str]:
+    """A table, which may come in parts, as CSV text, a piece at a time."""
+    for number, piece in enumerate(_pieces([table] if isinstance(table, pd.DataFrame) else table)):
+        texts = piece.select_dtypes(exclude=["number", "bool", "boolean", "datetimetz"])
+        safe = piece.assign(**{str(name): texts[name].map(_inert, na_action="ignore") for name in texts})
         sink = pa.BufferOutputStream()
-        options = pyarrow.csv.WriteOptions(include_header=start == 0)
-        rows = pa.Table.from_pandas(part, preserve_index=False)
+        options = pyarrow.csv.WriteOptions(include_header=number == 0)
+        rows = pa.Table.from_pandas(safe, preserve_index=False)
         headings = [_inert(name) for name in rows.column_names]  # a tag's name is the user's text too
         pyarrow.csv.write_csv(rows.rename_columns(headings), sink, options)
         yield sink.getvalue().to_pybytes().decode()
@@ -118,13 +131,12 @@ def _inert(value: object) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def json_chunks(opening: str, tables: dict[str, pd.DataFrame]) -> Iterator[str]:
+def json_chunks(opening: str, tables: Mapping[str, Iterable[pd.DataFrame]]) -> Iterator[str]:
     """The JSON object `opening` with long tables added, a piece at a time so that none is ever held whole."""
     yield opening.rstrip().removesuffix("}").rstrip()
-    for name, table in tables.items():
+    for name, parts in tables.items():
         yield f",\n  {json.dumps(name)}: ["
-        for start in range(0, len(table), _CHUNK_ROWS):
-            rows = table.iloc[start : start + _CHUNK_ROWS].to_json(orient="records", date_format="iso")
-            yield ("," if start else "") + rows[1:-1]
+        for number, piece in enumerate(_pieces(parts)):
+            yield ("," if number else "") + piece.to_json(orient="records", date_format="iso")[1:-1]
         yield "]"
     yield "\n}\n"

@@ -41,7 +41,7 @@ def test_text_that_would_start_a_formula_stays_text(saved):
 @pytest.mark.parametrize("name", TABLES)
 @pytest.mark.parametrize("recording", [run({}), one(3, gpu_util=1)])
 def test_every_table_becomes_csv_even_if_empty(recording, name):
-    table = export.flat_table(recording, name)
+    (table,) = export.flat_table(recording, name)
     assert pd.read_csv(io.StringIO("".join(export.csv_chunks(table)))).shape == table.shape
 
 
@@ -55,7 +55,7 @@ def test_long_tables_are_written_in_pieces_that_join_up(monkeypatch):
         3,
         4,
     ]
-    document = json.loads("".join(export.json_chunks('{"version": 1}', {"samples": samples})))
+    document = json.loads("".join(export.json_chunks('{"version": 1}', {"samples": [samples]})))
     assert [row["gpu_util"] for row in document["samples"]] == [0, 1, 2, 3, 4]
 
 

@@ -75,7 +75,7 @@ def test_a_long_runs_tables_are_read_when_asked_for_even_if_the_file_has_gone(pa
     sealed = storage.seal([steps(3, 100)], path)
     whole = gw.load(path)
     path.unlink()
-    assert not vars(sealed).keys() & {"spans", "samples"}
+    assert "spans" not in vars(sealed)
     assert_same(pickle.loads(pickle.dumps(sealed)), whole)
     assert sealed.during("step").duration == pytest.approx(1.5)
 
@@ -87,7 +87,7 @@ def test_the_closing_summary_is_left_out_where_it_could_exhaust_the_jobs_memory(
     monkeypatch.setattr(storage, "MANY_ROWS", 100)
     sealed = storage.seal([steps(3, 100)], path)
     sealed.info["memory_limit"] = limit
-    assert ("too long to summarise" not in closing_words(sealed)) == summarised == ("samples" in vars(sealed))
+    assert ("too long to summarise" not in closing_words(sealed)) == summarised == ("spans" in vars(sealed))
 
 
 def lose_the_spans(monkeypatch):

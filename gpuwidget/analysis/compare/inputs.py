@@ -120,7 +120,7 @@ def _files(source: Any) -> list[Path] | None:
 
 def _recording(given: Given) -> Recording:
     if isinstance(given.source, str | os.PathLike):
-        return load(given.source, **given.keywords)
+        return load(given.source, lazy=True, **given.keywords)
     recording = getattr(given.source, "recording", given.source)  # a recorder or a panel
     if not isinstance(recording, Recording):
         raise Error(f"compare takes recordings or paths; got {type(given.source).__name__}.")
