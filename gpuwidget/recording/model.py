@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -138,8 +138,10 @@ class Recording:
             >>> gw.load("old.parquet").masked().info["command"]
             ['train.py', '--api-key', '***']
         """
+        from gpuwidget.recording.blocks import changed
+
         command = shown_command(self.info)
-        return replace(
+        return changed(
             self,
             spans=schema.with_changed_text(self.spans, "text", mask_code),
             info=self.info | RunInfo(command=command, command_masked=True) if command else self.info,
@@ -326,10 +328,12 @@ class Recording:
         return watch(self, dock=False)
 
     def __repr__(self) -> str:
+        from gpuwidget.recording.blocks import row_count
+
         marks = [mark for mark in ("simulated", "interrupted") if getattr(self, mark)]
         facts = [
             quantity(self.duration, "s"),
             f"{len(self.devices)} device(s)",
-            f"{len(self.samples)} samples",
+            f"{row_count(self, 'samples')} samples",
         ]
         return f"<Recording {self.label!r}: {', '.join(facts + marks)}>"
