@@ -20,6 +20,8 @@ from gpuwidget.threads import signals_blocked
 if TYPE_CHECKING:
     from gpuwidget.recording.model import Recording
 
+SAMPLING_TIMEOUT = 5.0
+"""`watch` waits at most this many seconds for sampling to begin, so that the code after it is sampled whole."""
 FIRST_SAMPLE_TIMEOUT = 1.5
 """Outside a notebook the panel prints once, and waits this many seconds for something to print."""
 
@@ -37,13 +39,19 @@ class LivePanel(Panel):
         self._session, entry = continued or panel_sessions.start(
             options, panel_files.own_origin(), text=text, label=label
         )
-        joining.join(self._session, text=text, stacks=stacks, instrument=instrument)
         super().__init__(replace(entry, stacks=stacks, instrument=instrument))
         # Holding the journal open keeps it readable after another panel has sealed or pruned it.
         self._journal = Path(entry.path).open("rb", buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._journal.close).atexit = False
         self._session.on_change = self._hear_session
         atexit.register(self._stop_at_exit)
+
+    def _open(self, *, dock: bool, idle_timeout: float) -> None:
+        entry = self._entry
+        if entry.mode == "local":  # A job's samplers may have to wait for the job.
+            self._session.wait_until_settled(self._journal.fileno(), SAMPLING_TIMEOUT)
+        joining.join(self._session, text=entry.text, stacks=entry.stacks, instrument=entry.instrument)
+        super()._open(dock=dock, idle_timeout=idle_timeout)
 
     @property
     def recording(self) -> "Recording":

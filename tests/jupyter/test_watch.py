@@ -3,10 +3,12 @@
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
 import gpuwidget as gw
+from gpuwidget.jupyter import live_panel
 from tests.helpers import wait_for
 from tests.sampling.processes import family
 
@@ -15,6 +17,7 @@ pytestmark = pytest.mark.slow
 
 def test_a_panel_saves_everything_even_after_it_is_closed_and_leaves_no_process(driver, path, capsys):
     driver.gpu()
+    driver.system.slow(Init=0.3)
     before = set(family(os.getpid()))
     with gw.watch(interval=0.1) as panel, gw.span("train"):
         wait_for(lambda: len(panel.recording.samples) > 3)
@@ -23,11 +26,27 @@ def test_a_panel_saves_everything_even_after_it_is_closed_and_leaves_no_process(
     saved = gw.load(path)
     assert (saved.label, saved.interrupted, saved.spans["name"].tolist()) == ("run", False, ["train"])
     ends, lengths = saved.samples["elapsed"], saved.samples["dt"]
-    assert lengths.sum() == pytest.approx(ends.iloc[-1] - (ends - lengths).iloc[0], abs=0.05)
+    assert lengths.sum() == pytest.approx(saved.duration, abs=0.05)
     assert len(ends) > 3
     assert ends.iloc[-1] <= saved.duration == panel.recording.duration
     wait_for(lambda: set(family(os.getpid())) <= before)
     assert len(gw.last().samples) == len(saved.samples)
+
+
+def test_watch_gives_up_waiting_for_a_slow_driver_and_what_runs_meanwhile_keeps_its_length(
+    driver, monkeypatch
+):
+    driver.gpu()
+    driver.system.slow(Init=1.5)
+    monkeypatch.setattr(live_panel, "SAMPLING_TIMEOUT", 0)
+    # As in a notebook, nothing is printed, so no sample is awaited.
+    monkeypatch.setattr(live_panel.LivePanel, "_text", lambda panel: "")
+    with gw.watch(interval=0.1) as panel:
+        with gw.span("early"):
+            time.sleep(0.3)
+        wait_for(lambda: len(panel.recording.samples))
+    (span,) = panel.recording.spans.itertuples()
+    assert span.end - span.start >= 0.29
 
 
 def test_a_dropped_panel_closes_its_journal_without_a_warning(driver):

@@ -118,10 +118,10 @@ class Session:
             self.on_change()
         self._said_goodbye |= event.name == "goodbye"
 
-    def wait_until_settled(self, journal: int) -> JournalState:
+    def wait_until_settled(self, journal: int, timeout: float = START_TIMEOUT) -> JournalState:
         """Wait until sampling runs or has failed to start, and return what the journal says by then."""
         follower = JournalFollower()
-        deadline = time.monotonic() + START_TIMEOUT
+        deadline = time.monotonic() + timeout
         while True:
             last_look = not self.running or self.unwritable or time.monotonic() > deadline
             follower.catch_up(journal)

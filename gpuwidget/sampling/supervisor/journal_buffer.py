@@ -9,9 +9,9 @@ from gpuwidget.journal import protocol
 class JournalBuffer:
     """The lines that wait for the next write."""
 
-    def __init__(self, zero: float | None = None) -> None:
-        """Elapsed time counts from `zero`, by default from the start of sampling. What came before is stamped zero."""
-        self._zero = zero
+    def __init__(self) -> None:
+        """Elapsed time counts from the start of sampling, and what came before is stamped zero."""
+        self._zero: float | None = None
         self.started = False
         self.lines: list[bytes] = []
         self._wall_offset = 0.0
@@ -20,10 +20,16 @@ class JournalBuffer:
         """The journal's time for a reading of our monotonic clock."""
         return 0.0 if self._zero is None else max(0.0, at - self._zero)
 
+    def count_from(self, at: float) -> None:
+        """Make this moment elapsed zero, unless time is being counted already."""
+        if self._zero is None:
+            self._zero = at
+            self.follow_wall_clock()
+
     def start(self, at: float) -> None:
         """Note that sampling has begun."""
-        self.started, self._zero = True, at if self._zero is None else self._zero
-        self.follow_wall_clock()
+        self.started = True
+        self.count_from(at)
         self.say("sampling")
 
     def event(self, at: float, node: str, name: str, fields: dict[str, Any]) -> None:

@@ -25,6 +25,8 @@ from gpuwidget.sampling.supervisor.sampler_pool import SamplerPool
 STOP_TIMEOUT = 2.5
 DRAIN_TIMEOUT = 0.5
 _CHOOSE_DEVICES = ("_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK")
+_TIMED = ("begin", "spans", "work", "stacks")
+"""The events in which a program tells how it spends its time."""
 GATHER_SECONDS = 0.05
 PANEL_JOURNAL_LIMIT = 500 << 20
 """A panel's journal lies in the home folder, which often has a quota, so its sampling ends at this size."""
@@ -51,9 +53,7 @@ class Supervisor:
         self._channel = Listener(settings["listener"], self._selector, self._take, self._lose)
         self._owner: Peer | None = None
         self._cells = CellHandover()
-        # `watch` does not wait for sampling to start, and the cells that run meanwhile have lengths too.
-        early = settings["for_panel"] and not launcher.remote
-        self._buffer = JournalBuffer(settings["asked_at"] if early else None)
+        self._buffer = JournalBuffer()
         self._samplers = SamplerPool(launcher, self._selector, self._buffer)
         elsewhere = options["hosts"] or options["job"] not in (
             None,
@@ -178,6 +178,9 @@ class Supervisor:
         elif event.name == "options":
             self._change_options(event.fields["options"], event.fields["environment"])
         elif kept := self._cells.filter(event) if event.name in ("begin", "finish") else event:
+            if kept.name in _TIMED and self._settings["for_panel"] and not self._remote:
+                # If a slow driver has kept sampling from starting, the cells that run meanwhile still get lengths.
+                self._buffer.count_from(self._settings["asked_at"])
             self._samplers.sample_edge(kept)
             self._buffer.event(*kept)
 
