@@ -137,7 +137,7 @@ class CodedTexts(NamedTuple):
 def conform(table: Any, schema: Mapping[str, str], categories: Sequence[str] | None = None) -> pd.DataFrame:
     """A frame with exactly the schema's columns and types.
 
-    `table` is a frame, a list of dicts, a dict of arrays or `CodedTexts`, or None. If `categories` are given, they
+    `table` is a frame, a list of dicts, a dict of columns, or None. If `categories` are given, they
     are those of the categorical column, and any other value in it is unknown.
     """
     given, length = _given_columns(table, schema)
@@ -149,12 +149,14 @@ def conform(table: Any, schema: Mapping[str, str], categories: Sequence[str] | N
 def _given_columns(table: Any, schema: Mapping[str, str]) -> tuple[Mapping[str, Any], int]:
     if table is None or not len(table):
         return {}, 0
-    if isinstance(table, pd.DataFrame):
-        frame = table.set_axis(pd.RangeIndex(len(table)))
-        return {name: frame[name] for name in schema if name in frame}, len(frame)
-    if isinstance(table, Mapping):
+    if isinstance(table, Mapping) and all(isinstance(one, np.ndarray | CodedTexts) for one in table.values()):
         first = next(iter(table.values()))
         return table, len(first.codes if isinstance(first, CodedTexts) else first)
+    if isinstance(table, pd.DataFrame | Mapping):
+        # As objects, because pandas would refuse broken characters if it took a column for text.
+        frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table, dtype=object)
+        frame = frame.set_axis(pd.RangeIndex(len(frame)))
+        return {name: frame[name] for name in schema if name in frame}, len(frame)
     named = schema.keys() & set().union(*table)
     return {name: np.fromiter((row.get(name) for row in table), object) for name in named}, len(table)
 
