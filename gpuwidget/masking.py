@@ -38,10 +38,12 @@ _NAMES_A_COUNT = re.compile(
     r"(seed|port|steps?|size|len(gth)?|iters?|iterations|samples|tokens|dim)$", re.IGNORECASE
 )
 _MENTIONS_A_LOGIN = re.compile(
-    r"pass(word|wd|code|phrase)|secret|login|auth|credential|connect|://\S*@|(api|access)_?key"
+    r"pass(word|wd|code|phrase)|secret|login|auth(?!or)|authoriz|credential|connect(?!ed)|://\S*@|(api|access)_?key"
     r"|(?<![a-z])(pwd?|pin|otp|token|key|sshpass|mysql|psql|curl)(?![a-z])",
     re.IGNORECASE,
 )
+_PASSED_BY_NAME = re.compile(r"\b\w+=(lambda\b|[A-Za-z_][\w.]*(?=[,)])|os\.(environ\[|getenv\()\W\w+\W[\])])")
+"""Such as `token=hf_token` or `token=os.environ["TOKEN"]`, where the secret itself is not in the line."""
 _HOLDS_A_SECRET = re.compile(r"(PASS(WORD|WD|PHRASE)?|SECRET|TOKEN|_KEY|_PIN)$")
 _PASSWORD_IN_PROSE = re.compile(
     r"""\b((?:pass(?:word|phrase|code)|pin)(?:\ (?:for|of)\ \S+(?=\ (?:is|was)\ ))?\ (?:(?:is|was)\ )?
@@ -156,7 +158,7 @@ def without_logins(lines: Iterable[str]) -> Iterator[str]:
     """
     open_brackets = 0
     for line in lines:
-        if open_brackets > 0 or _MENTIONS_A_LOGIN.search(line):
+        if open_brackets > 0 or _MENTIONS_A_LOGIN.search(_PASSED_BY_NAME.sub("", line)):
             line = mask_code(line)
             open_brackets = max(0, open_brackets + sum(map(line.count, "([{")) - sum(map(line.count, ")]}")))
         yield line
@@ -282,8 +284,9 @@ def mask_message(message: str) -> str:
     """
     message = re.sub(r"(://)(?:\S*@)?([\w.:-]*)\S*", rf"\1\2/{MASK}", message)
     # The variables that choose devices are exempt, because our own advice quotes them.
-    named = r"\b(?!\w*(?:DEVICE|AFFINITY))[A-Z][A-Z\d_]+=|(?i:(?:password|token|secret|key)[=:] ?|bearer )"
-    message = re.sub(rf"""({named})(?!\d{{1,4}}\b)("[^"]*"|'[^']*'|\S+)""", rf"\1{MASK}", message)
+    variable = r"\b(?!\w*(?:DEVICE|AFFINITY))[A-Z][A-Z\d_]+=(?!\d{1,4}\b)"
+    secret = r"(?i:(?:pass(?:word|wd|code)|(?<![a-z])pin|token|secret|key)[=:] ?|bearer )"
+    message = re.sub(rf"""({variable}|{secret})("[^"]*"|'[^']*'|\S+)""", rf"\1{MASK}", message)
     message = _PASSWORD_IN_PROSE.sub(rf"\1{MASK}", message)
     for name, value in os.environ.items():
         if _HOLDS_A_SECRET.search(name) and len(value) > 3 and not value.startswith("/"):

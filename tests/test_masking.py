@@ -182,6 +182,7 @@ def test_a_file_stays_only_if_it_exists_where_the_command_runs(tmp_path, monkeyp
             "bad password swordfish; the PIN for me is 12 and the key 'a b'",
             "bad password *** the PIN for me is *** and the key ***",
         ),
+        ("password=4711 and PIN=0042 with RANK=12", "password=*** and PIN=*** with RANK=12"),
         ("login as me with tr0ub4dor failed", "login as me with *** failed"),
         ("Host key verification failed. A password is required (publickey,password).", None),
         (f"export: ANYTHING='a b' {TOKEN}", "export: ANYTHING=*** hf_***"),

@@ -31,6 +31,9 @@ def test_a_cell_is_labelled_by_its_first_line_of_code(source, label):
     [
         ("pw = 'VALUE'", False),
         ("db.connect(\n'me',\n'VALUE')", False),
+        ("model = load('VALUE', token=hf_token)", True),
+        ("model = load('VALUE', token=os.environ['HF_TOKEN'])", True),
+        ("model = load(name, token='VALUE')", False),
         ("login()\ntokenizer = load('VALUE')", True),
     ],
 )
