@@ -91,7 +91,7 @@ def _record_until_stopped(recorder: "Recorder", duration: float | None) -> None:
     deadline = time.monotonic() + (duration or float("inf"))
     while warnings.issuperset(received) and recorder.running and time.monotonic() < deadline:
         time.sleep(max(0.0, min(0.2, deadline - time.monotonic())))
-    _finish(recorder, interrupted=_terminated(received))
+    _finish(recorder, interrupted=_terminated(received), time_was_up=time.monotonic() >= deadline)
 
 
 def _record_command(
@@ -126,7 +126,7 @@ def _record_command(
 
     def finish_after(seconds: float) -> None:
         if not finished.wait(seconds):
-            finish_once(interrupted=False)
+            finish_once(interrupted=False, time_was_up=True)
 
     if duration:
         with suppress(RuntimeError):  # without a thread to spare, the recording lasts as long as the command
@@ -194,11 +194,16 @@ def closing_words(recording: "Recording") -> str:
     return summary_text(recording, brief=True)
 
 
-def _finish(recorder: "Recorder", *, interrupted: bool, status: int | None = None) -> None:
+def _finish(
+    recorder: "Recorder", *, interrupted: bool, status: int | None = None, time_was_up: bool = False
+) -> None:
     """Nothing that fails here may change the command's exit status."""
     try:
         recorder.halt(
-            interrupted=interrupted, failure=f"exit status {status}" if status else None, exit_status=status
+            interrupted=interrupted,
+            failure=f"exit status {status}" if status else None,
+            exit_status=status,
+            time_was_up=time_was_up or None,
         )
         with one_blas_thread(), progress(f"Sealing {recorder.path.name}"):
             recording = recorder.stop()

@@ -33,6 +33,7 @@ class RunInfo(TypedDict, total=False):
     exception: str
     ended: Literal["kernel_died", "kernel_stopped"]
     out_of_memory: bool
+    time_was_up: bool
 
     # What a trainer planned.
     schedule: dict[str, Any]

@@ -153,6 +153,7 @@ def test_duration_records_without_a_command(path):
     assert (done.returncode, done.stdout) == (0, "")
     assert (run.label, run.tags, run.interrupted) == ("idle", {"a": "b=c"}, False)
     assert run.duration >= 0.3
+    assert run.info["time_was_up"]
 
 
 def test_duration_ends_the_recording_but_not_the_command(driver, path):
@@ -161,6 +162,7 @@ def test_duration_ends_the_recording_but_not_the_command(driver, path):
         process.communicate(b"\n")
     assert process.returncode == 5
     assert gw.load(path).duration >= 0.5
+    assert gw.load(path).info["time_was_up"]
 
 
 def test_without_command_or_duration_it_records_until_interrupted(path):

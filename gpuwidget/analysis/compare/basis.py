@@ -148,10 +148,21 @@ def choose_basis(
             f"start-up or work. If the bars count the work, give work={unit!r} (--work); if not, mark it with gw.span."
         )
         return replace(basis, undecided=undecided)
+    if not equal and not basis.undecided and (cut := quoted(run.label for run in whole if _is_cut_off(run))):
+        undecided = (
+            f"Duration cannot rank these runs: --duration ended {cut}, whatever work was done by then. "
+            "Record the whole program, or count its work with gw.track."
+        )
+        return replace(basis, undecided=undecided)
     if mismatch and not equal:
         how = "Name a cell of each with span= (--span), or count the work with gw.track."
         return replace(basis, undecided=f"{mismatch} {how}")
     return basis if basis.undecided else _without_idle_time(basis, whole)
+
+
+def _is_cut_off(run: Recording) -> bool:
+    """Whether the clock set the run's length, and neither a chosen span nor repeated ones show how far it came."""
+    return bool(run.info.get("time_was_up")) and "excerpt" not in run.info and len(run.spans) < REPEATED
 
 
 def _idle(figures: Figures) -> float:

@@ -48,6 +48,13 @@ def test_repeated_spans_give_latencies_and_are_counted_on_request():
     assert "1,318  60 ms  60 ms  60 ms" in repr(comparison)
 
 
+@pytest.mark.parametrize(("rates", "choice"), [((None, None), None), ((100, 20), "whole")])
+def test_runs_that_the_clock_ended_are_ranked_only_by_counted_work(rates, choice):
+    cut = {"info": {"time_was_up": True}}
+    runs = timed("whole", 60, rate=rates[0], **cut), timed("half", 60, "3g.20gb", rate=rates[1], **cut)
+    assert gw.compare(runs).choice == choice
+
+
 def test_unequal_runs_of_a_load_test_are_never_called_a_tie():
     comparison = gw.compare(served("whole", 502, 0.02, [gpu()]), served("seven", 1318, 0.06, seven_slices()))
     assert comparison.choice is None
