@@ -32,6 +32,10 @@ from gpuwidget.trial.projection import SAVING_RATE, Projection
 from gpuwidget.units import DASH, quantity
 
 _GIVE_TOTAL = "Give the whole amount with --total, which also works with --report."
+_ADD_IT = (
+    "Add that work to the time yourself. If it is a single evaluation in PyTorch, a trial whose --seconds reach "
+    "past it adds it for you."
+)
 _COUNT_IT = (
     "To be measured, a command must count its work or end by itself. Wrap its loop, as in ",
     Code('for batch in gw.track(loader, unit="samples", size=64)'),
@@ -178,7 +182,7 @@ def _projection_notes(known: Mapping[str, Projection], total: float | None) -> I
         in_loop = any(one.unknown == "within" for one in known.values())
         yield (
             f"The program may do more at {places}, which the trial did not time, so there is no --time. "
-            + ("Run the trial again with --seconds that reach past it." if in_loop else _GIVE_TOTAL)
+            + (_ADD_IT if in_loop else _GIVE_TOTAL)
         )
     estimated = {name for one in known.values() for name in one.estimated}
     if "evaluation" in estimated:

@@ -50,9 +50,8 @@ def _run(
 ) -> None:
     signals = StopSignals()
     adopt_orphans()
-    with suppress(
-        OSError
-    ):  # The command may print a secret, and the folder is often one that others can read.
+    # The command may print a secret, and the folder is often one that others can read.
+    with suppress(OSError):
         log_of(path).chmod(0o600)
     scratch = path.parent / SCRATCH_FOLDER / path.stem
     with files.writing(scratch):

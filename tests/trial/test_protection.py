@@ -8,12 +8,15 @@ import socket
 import subprocess
 import sys
 import tempfile
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib.util import find_spec
 from pathlib import Path
+from threading import Thread
 
 import psutil
 import pytest
 
+from gpuwidget.trial.protection.levels import protect
 from gpuwidget.trial.status import refused_write
 from tests.helpers import cannot_run, wait_for
 from tests.trial.users import GID, PROJECT_GID, UID, as_user, give
@@ -292,6 +295,49 @@ def test_a_trainer_resumes_and_rotates_its_checkpoints_only_in_its_view(machine)
     assert "It has checkpoint-6 checkpoint-8\n" in (machine / "home/trial/whole.log").read_text()
     assert sorted(path.name for path in (work / "out").iterdir()) == ["checkpoint-2", "checkpoint-4"]
     assert fingerprint(work) == before
+
+
+S3 = """
+import botocore.session
+s3 = botocore.session.get_session().create_client("s3", "us-east-1", endpoint_url=sys.argv[1])
+s3.head_object(Bucket="runs", Key="last.pt")
+s3.put_object(Bucket="runs", Key="last.pt", Body=b"new")
+"""
+HUB = """
+import huggingface_hub
+api = huggingface_hub.HfApi(endpoint=sys.argv[1])
+api.repo_exists("me/model")
+api.upload_file(path_or_fileobj=b"new", path_in_repo="last.pt", repo_id="me/model")
+"""
+
+
+@pytest.mark.parametrize(("library", "code"), [("botocore", S3), ("huggingface_hub", HUB)], ids=["s3", "hub"])
+def test_a_run_reads_files_on_a_server_but_does_not_change_them(library, code):
+    if not find_spec(library):
+        cannot_run(f"{library} is not installed")
+    methods = []
+
+    class Store(BaseHTTPRequestHandler):
+        def answer(self):
+            methods.append(self.command)
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b'{"id": "me/model"}')
+
+        do_GET = do_HEAD = do_POST = do_PUT = answer  # noqa: N815
+
+    keys = {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b", "AWS_EC2_METADATA_DISABLED": "true"}
+    variables = os.environ | keys | {"HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    with HTTPServer(("127.0.0.1", 0), Store) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        address = variables["HF_ENDPOINT"] = f"http://127.0.0.1:{server.server_port}"
+        command = [sys.executable, "-c", f"import sys{code}", address]
+        with protect(command) as protection:
+            errors = protection.start(command, variables, stderr=subprocess.PIPE).communicate()[1]
+        server.shutdown()
+    assert b"unless you give --unprotected" in errors
+    assert methods
+    assert set(methods) <= {"GET", "HEAD"}
 
 
 @pytest.mark.parametrize("ending", ["Ctrl-C", "the runner is killed"])

@@ -99,9 +99,8 @@ def _occasional(nodes: Sequence[ast.AST], file: str, entered: set[ast.AST] | Non
         if isinstance(node, ast.If) and not isinstance(node.test, ast.Attribute):
             skips = isinstance(node.body[-1], ast.Continue | ast.Return) and "%" in ast.unparse(node.test)
             kept = [*node.body, *node.orelse, *(nodes[number + 1 :] if skips else ())]
-            yield from islice(
-                _long(kept, file), 1
-            )  # What one condition keeps runs together, so it is one place.
+            # What one condition keeps runs together, so it is one place.
+            yield from islice(_long(kept, file), 1)
         elif not isinstance(node, _DEFINITIONS):
             for other_file, function in _called(node, entered):
                 yield from _occasional(function.body, other_file, entered)

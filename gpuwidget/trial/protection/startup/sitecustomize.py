@@ -1,13 +1,13 @@
 """Helps a Python program with the protection of files: it can rename folders, and a refused write names its path.
 
-Under Landlock it is also refused the changes that Landlock itself lets through.
+It is also refused changes to files in S3 or on the Hugging Face Hub, and those that Landlock lets through.
 
 A protected run has this folder on PYTHONPATH. Every Python that it starts runs this file, which therefore keeps to
 syntax that every version reads, and runs the `sitecustomize` that it hides.
 """
 
 # mypy: ignore-errors
-# ruff: noqa: ANN001, ANN003, ANN202, ANN204, PTH110, PTH118, PTH120, UP036
+# ruff: noqa: ANN001, ANN002, ANN003, ANN202, ANN204, PTH110, PTH118, PTH120, UP036
 
 import atexit
 import errno
@@ -67,6 +67,28 @@ def _refuse_what_landlock_misses(event, arguments):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
 
 
+def _refuse_upload(*_arguments, **_keywords):
+    raise PermissionError(
+        "A trial does not change your files in S3 or on the Hub unless you give --unprotected."
+    )
+
+
+def _refuse_unless_reading(model, **_details):
+    if model.http["method"] not in ("GET", "HEAD") and model.name != "SelectObjectContent":
+        _refuse_upload()
+
+
+def _guard_uploads(name):
+    """A minute of training must not replace a checkpoint that lies on a server. boto3 and s3fs use botocore."""
+    module = sys.modules[name]
+    if name == "botocore.handlers":
+        module.BUILTIN_HANDLERS.append(("before-parameter-build.s3", _refuse_unless_reading))
+    else:
+        for owner in (module, module.HfApi):
+            for upload in ("create_commit", "upload_folder", "upload_large_folder", "batch_bucket_files"):
+                setattr(owner, upload, _refuse_upload)
+
+
 _UNSEEN_BY_LANDLOCK = frozenset(("os.chmod", "os.chown", "os.utime", "os.truncate"))
 _OPEN_FILES = "/proc/self/fd/"
 _WRITABLE = tuple(
@@ -75,6 +97,12 @@ _WRITABLE = tuple(
 
 if _WRITABLE and sys.version_info >= (3, 8):
     sys.addaudithook(_refuse_what_landlock_misses)
+if sys.version_info >= (3, 9):
+    sys.path.append(os.path.join(os.path.dirname(__file__), "../../../instrument/startup"))
+    from gpuwidget_import_watcher import ImportWatcher
+
+    del sys.path[-1], sys.modules["gpuwidget_import_watcher"]
+    ImportWatcher(("botocore.handlers", "huggingface_hub.hf_api"), _guard_uploads, before=False).start()
 if sys.version_info >= (3, 6):
     atexit.register(_name_refused_file)
     os.rename, os.replace = _Renamer(os.rename), _Renamer(os.replace)
