@@ -14,8 +14,6 @@ validation:
   absolute_links: warn
   unrecognized_links: warn
   anchors: warn
-not_in_nav: |
-  /benchmarks/
 
 theme:
   name: material
@@ -80,8 +78,10 @@ nav:
       - docs/forecast.md
       - docs/hardware.md
       - docs/format.md
+      - lists.md
       - docs/performance.md
   - Development:
       - CONTRIBUTING.md
       - docs/architecture.md
+      - benchmarks/forecast/README.md
       - CHANGELOG.md

@@ -101,7 +101,20 @@ class Note(NamedTuple):
     source: str
     reason: str | None
     code: str | None = None
-    """What kind of reason it is, such as "needs_dcgm" or "warming_up". docs/metrics.md lists them."""
+    """What kind of reason it is. `gpuwidget devices --json` and the journal give one of these:
+
+    - `warming_up`, `searching`: A rate needs a second reading, or your processes on an Intel GPU have not been
+      found yet.
+    - `unsupported`, `too_old`, `no_permission`, `gpm_off`: The GPU, the driver, your rights or `gpm=False` do not
+      allow it.
+    - `error`, `impossible`: The call failed, or its reading was discarded.
+    - `of_the_board`, `see_slices`, `not_under_mig`: Under MIG it exists only for the board, only for the slices, or
+      not at all.
+    - `counted_once`, `second_die`: It is shown on another slice of the GPU instance, or on the module's first die.
+    - `needs_dcgm`, `dcgm_fails`, `too_fast`, `not_chosen`: Only DCGM gives it, and that is off, fails, is read too
+      often, or does not watch this device.
+    - `lost`, `hung`, `crashing`, `failing`, `asleep`, `no_sampler`: The whole device cannot be read.
+    """
     remedy: str | None = None
     """The end of `reason`, if that says what to do."""
 

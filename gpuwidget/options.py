@@ -17,7 +17,7 @@ DeviceChoice = str | int | Sequence[str | int]
 
 @dataclass(frozen=True)
 class Options:
-    """Checked options in one plain form, which can be sent to a sampler as JSON. docs/api.md explains them."""
+    """Checked options in one plain form, which can be sent to a sampler as JSON. `gpuwidget.record` explains them."""
 
     devices: Sequence[str] = ("mine",)
     interval: float = 1.0

@@ -2,7 +2,7 @@
 
     python benchmarks/forecast/fit.py
 
-It prints the constants of gpuwidget/analysis/forecast/scaling.py and the figures of docs/forecast.md.
+It prints the constants of gpuwidget/analysis/forecast/scaling.py and the scores in README.md.
 """
 
 import math

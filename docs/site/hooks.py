@@ -1,6 +1,7 @@
 """MkDocs hooks that make the site from the repository's own pages, the docstrings and the commands' help."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 from mkdocs.config.defaults import MkDocsConfig
@@ -20,6 +21,13 @@ PUBLISHED = (
     "examples/*.sh",
     "benchmarks/forecast/*.*",
 )
+LISTS = {
+    "recording/info.py": ("Info keys", "recording.info.RunInfo"),
+    "journal/__init__.py": ("Journal events", "journal"),
+    "devices.py": ("Codes for missing metrics", "devices.Note.code"),
+    "jupyter/server/handlers.py": ("Server routes", "jupyter.server.handlers"),
+}
+"""The source files that the manual links to, each with a heading and the object whose docstring is meant."""
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
@@ -30,7 +38,17 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
             files.append(File(name, str(ROOT), config.site_dir, config.use_directory_urls))
     files.append(File.generated(config, "python.md", content=python_page()))
     files.append(File.generated(config, "commands.md", content=commands_page()))
+    files.append(File.generated(config, "lists.md", content=lists_page()))
     return files
+
+
+def on_page_markdown(markdown: str, **_: Any) -> str:
+    """The site has no source files, so a link to one leads to its docstring."""
+    for file, (title, _name) in LISTS.items():
+        markdown = markdown.replace(
+            f"(../gpuwidget/{file})", f"(../lists.md#{title.lower().replace(' ', '-')})"
+        )
+    return markdown
 
 
 def python_page() -> str:
@@ -38,6 +56,13 @@ def python_page() -> str:
     lead = "This is what `help(gw.record)` and the like print. The examples assume `import gpuwidget as gw`."
     names = sorted(gpuwidget.__all__, key=lambda name: name[0].isupper())
     return "\n\n".join(["# Python API", lead, *(f"::: gpuwidget.{name}" for name in names)])
+
+
+def lists_page() -> str:
+    """A section for each docstring in `LISTS`."""
+    options = "    options: {members: false, show_root_heading: false, show_root_toc_entry: false}"
+    sections = (f"## {title}\n\n::: gpuwidget.{name}\n{options}" for title, name in LISTS.values())
+    return "\n\n".join(["# Keys, events and routes", *sections])
 
 
 def commands_page() -> str:

@@ -78,7 +78,7 @@ class Recording:
     notes: tuple[str, ...] = ()
     """Caveats that a reader of the figures should know."""
     info: RunInfo = field(default_factory=RunInfo)
-    """Facts such as `host`, `user`, `job`, `command` and `exit_status`, where known. docs/format.md lists them."""
+    """Facts such as `host`, `user`, `job`, `command` and `exit_status`, where known. `RunInfo` lists them."""
     path: Path | None = None
     """The file that it was loaded from, if it was a single one."""
 
@@ -247,6 +247,27 @@ class Recording:
     def forecast(self, span: SpanChoice = None) -> pd.DataFrame:
         """The expected slowdown, cost and memory fit of this run on each MIG profile of its GPU.
 
+        The columns are:
+
+        - `slowdown`, `low`, `high`: The profile's time relative to the baseline, and its range.
+        - `cost`: `slowdown` × the price or share, relative to the baseline.
+        - `memory`: `fits`, `may fit`, `unlikely` or `unknown`.
+        - `gpu_share`, `offered`, `rate`: Its share of a GPU, whether the site offers it, and its price for an hour.
+        - `measured`: In a comparison: this row was timed.
+
+        Its `attrs` has:
+
+        - `baseline`: `"whole"`, or the largest profile that ran.
+        - `recommendation`, `notes`: The advice, and the caveats.
+        - `choice`, `measure_next`: The profile to move to, and the one to measure. Either may be None.
+        - `saturated`: The run's slice was 90 % busy with half of its SMs active; None if unknown.
+        - `extrapolated`, `doubtful`: The GPU is not the calibrated one; the run failed, has under eight samples, or
+          is `untimed` or `shared`.
+        - `untimed`, `shared`: A compared log has no times; other processes worked on the GPU.
+        - `mend_first`, `growing`: The cause of a wait to mend before you choose; the memory still grows.
+        - `failed`, `out_of_memory`, `grabbed`: The run failed; it ran out of GPU memory; its memory looks like
+          JAX's default grab.
+
         Example:
             >>> run.forecast().loc["3g.40gb", ["slowdown", "memory"]].tolist()
             [1.4, 'fits']
@@ -269,7 +290,15 @@ class Recording:
     def scalars(self, span: SpanChoice = None) -> dict[str, float]:
         """The headline numbers as a flat dict, for `wandb.log` or `mlflow.log_metrics`. Unknown ones are left out.
 
-        docs/trackers.md lists the names and their units.
+        On a shared GPU they are your program's part. The keys are:
+
+        - `duration`, `gpu_hours`: Seconds, without suspensions and the pauses between cells; and the hours for
+          which the GPU was held, times its share.
+        - `speed`, `speed_UNIT`: Work per second in the main unit, and in each unit, such as `speed_samples`.
+        - `busy`, `sm_active`, `tensor_active`, `dram_active`: The mean of the working devices, in percent.
+        - `peak_memory`: The bytes on the fullest device.
+        - `energy`, `energy_per_UNIT`: Joules in all, and for one unit of the steady work.
+        - `share_PART`: Each part of where the time went, from 0 to 1, such as `share_data`.
 
         Example:
             >>> run.scalars()

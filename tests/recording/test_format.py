@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +18,7 @@ import gpuwidget as gw
 from gpuwidget.journal import protocol
 from gpuwidget.recording import schema, storage
 from gpuwidget.recording.files import journal_path
+from gpuwidget.recording.info import RunInfo
 from gpuwidget.recording.journal_reader import read_journal
 from tests.helpers import wait_for
 from tests.recording.test_round_trip import assert_same
@@ -142,7 +144,9 @@ def test_the_manual_names_every_column_key_and_event(driver, path):
     facts = facts_in(path)
     names = {*pq.read_schema(path).names, *facts, *facts["info"], *facts["devices"][0], *facts["metrics"][0]}
     names |= {name for event in filter(None, events) for name in (event.name, *event.fields)}
-    assert sorted(name for name in names | set(schema.GROWING) if f"`{name}`" not in MANUAL) == []
+    described = f"{MANUAL}{RunInfo.__doc__}{sys.modules['gpuwidget.journal'].__doc__}"
+    names |= {*schema.GROWING, *RunInfo.__annotations__}
+    assert sorted(name for name in names if f"`{name}`" not in described) == []
 
 
 def assert_whole_lines_load(journal):

@@ -37,14 +37,38 @@ _CUT_SHORT = ("failed", "interrupted")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ComparedRuns:
-    """Runs side by side. docs/whole-or-slice.md lists the columns."""
+    """Runs side by side."""
 
     runs: dict[str, list[Recording]]
     """The repeats of each label, cut to the span. Those that are ranked come first."""
     figures: Mapping[Recording, Figures]
     """The figures of each recording in `runs`."""
     table: pd.DataFrame
-    """A row for each label."""
+    """A row for each label, with these columns:
+
+    - `hardware`, `runs`, `left_out`: What it ran on, and how many repeats count and do not.
+    - `state`, `reason`, `too_small`: How it ended, why it is not ranked, and whether it ran out of memory.
+    - `duration`, `duration_min`, `duration_max`: Seconds, without `suspended` time and the pauses between cells.
+    - `startup`, `startup_min`, `startup_max`, `wind_down`: The seconds of `duration` before and after the work.
+    - `work`, `unit`, `speed`: The amount counted, and the amount per second.
+    - `slowdown`, `slowdown_min`, `slowdown_max`: The time for equal work, relative to the baseline.
+    - `scatter`, `spread`, `unsteadiness`: As fractions: the repeats' standard deviation, their range, and a single
+      run's standard error.
+    - `gpu_share`, `gpu_seconds`: The share of a GPU of all the run's devices, and that times the duration.
+    - `rate`, `price`: The price of an hour, and of the run.
+    - `cost`: `slowdown` × rate or share, relative to the baseline.
+    - `throughput`: The relative speed of a board filled with such slices.
+    - `offered`, `unbeaten`: The site offers it; no other offer is as fast and as cheap, and better in one.
+    - `busy`, `sm_active`, `tensor_active`, `dram_active`: Mean percentages of the run's own devices.
+    - `active_sms`, `sm_count`: SM activity × SM count, and that count.
+    - `peak_memory`, `memory_needed`, `total_memory`: Bytes held and needed on the fullest device, and the sum of
+      the devices' peaks.
+    - `energy`, `energy_each`: Joules in all and for one unit of work. They are unknown on a slice, whose board is
+      shared.
+    - `meets`: With `require`: the run ended well and misses nothing by more than the noise.
+    - `slices`, `idle_devices`, `idle_share`: How many devices were slices, how many did nothing, and the idle ones'
+      share of a GPU.
+    """
     timings: pd.DataFrame
     """`count`, `mean`, `p50`, `p95` and `p99` in seconds, by repeated span and label."""
     lead: Lead

@@ -8,7 +8,7 @@ from gpuwidget.analysis.figures.tables import breakdown
 
 
 def scalars(figures: Figures) -> dict[str, float]:
-    """Plain numbers under names that every tracker accepts, without the unknown ones. docs/trackers.md lists them."""
+    """Plain numbers under names that every tracker accepts, without the unknown. `Recording.scalars` lists them."""
     found = {
         "duration": figures.seconds,
         "gpu_hours": figures.gpu_hours,

@@ -41,7 +41,7 @@ def forecast(
     """A row for each profile of the run's GPU; from a slice, for it and the smaller ones.
 
     A caller that has the run's `findings` already can hand them in. `peak_memory` is a higher peak outside the
-    recording, and `site` has other offers than this machine's. docs/forecast.md lists the columns.
+    recording, and `site` has other offers than this machine's. `Recording.forecast` lists the columns.
     """
     recording, device = figures.recording, the_device(figures)
     model = model_of(recording, device)

@@ -1,8 +1,8 @@
 """The forecast's arithmetic: how time grows as the device shrinks.
 
 A slice's `stretch` is the slowdown of work that fills any device, and a run's `demand` is the part of that which
-it suffers. One run's demand is read from its counters, two runs' from their times. docs/forecast.md has the
-method; benchmarks/forecast/fit.py fits and prints the constants below.
+it suffers. One run's demand is read from its counters, two runs' from their times. In benchmarks/forecast/,
+README.md has the method, and fit.py fits and prints the constants below.
 """
 
 import math

@@ -32,9 +32,21 @@ def runs(source: PathLike | Iterable[PathLike] = ".", by: str | None = None) -> 
 
     `source` is a folder, a glob, a file, or a list of them. A folder means its recordings and journals,
     subfolders included; give other tools' logs by glob or list. A file that cannot be read is a row whose `state`
-    is "unreadable", with the reason as its `finding`. Each tag is a column.
+    is "unreadable", with the reason as its `finding`. The columns are:
 
-    `by` ("user", "account", a tag or any other column) adds the rows up instead, the largest saving first.
+    - `path`, `label`, `started`, `hardware`: The file, its label, its start in UTC, and its devices.
+    - `user`, `account`, `partition`, `job`: Whose run it was.
+    - `state`: How it ended, or `unreadable`.
+    - `duration`, `gpu_hours`: Seconds; and hours × the share of a GPU, without suspended time.
+    - `busy`, `peak_memory`: The mean percentage, and bytes.
+    - `speed`, `unit`: Work per second, if the run counted any.
+    - `finding`: Its first finding, or why it failed or cannot be read.
+    - `advice`, `saving`: What to do, and the GPU-hours that it would save.
+    - `simulated`: The data is not from a real GPU.
+    - The tags: A column each, with `tag_` before a name that is taken.
+
+    `by` ("user", "account", a tag or any other column) adds the rows up instead, the largest saving first. Each
+    value then has `runs`, `gpu_hours`, `busy`, `saving`, and `unjudged`, the number of runs whose saving is unknown.
 
     Example:
         gw.runs("sweep").sort_values("saving", ascending=False)

@@ -13,7 +13,7 @@ from gpuwidget.recording.model import Recording
 
 
 def run_row(recording: Recording) -> dict[str, Any]:
-    """A run's row, as plain values that JSON can hold. docs/runs.md defines them."""
+    """A run's row, as plain values that JSON can hold. `gpuwidget.runs` defines them."""
     figures, start = Figures(recording), started(recording)
     findings, main_work, hours = find(figures), figures.main_speed, figures.seconds / 3600
     share, advice = _better_choice(figures, findings)

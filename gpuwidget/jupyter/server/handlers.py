@@ -1,4 +1,21 @@
-"""The routes under `gpuwidget/`. Each needs the permission that Jupyter's own route to the same thing needs."""
+"""The routes under `gpuwidget/`. Each needs the permission that Jupyter's own route to the same thing needs.
+
+All need Jupyter's login, check the origin, and do not count as activity for culling. A path is used only if the
+contents manager would serve it. The answer is `{"result": ...}` or `{"error": "..."}`. Permissions are in brackets.
+
+- `GET kernels/ID/panels` (read kernels): Lists a kernel's panels.
+- `POST kernels/ID/panels` (write kernels): Starts sampling its GPUs, unless that is under way.
+- `PATCH`, `DELETE kernels/ID/panels/ID` (write kernels): Stops sampling, given `{"sampling": false}`; closes the
+  panel.
+- WebSocket `kernels/ID/panels/ID/stream` (execute kernels): The panel's stream.
+- `GET kernels/ID/panels/ID/picture` (execute kernels): The picture that a saved notebook keeps.
+- `GET recordings?folder=` (read contents): Lists recordings.
+- `GET recordings/parts?path=` (read contents): Lists the cells and spans of one.
+- WebSocket `recordings/stream?path=` (read contents): A recording's stream.
+- `POST comparison` (read contents): The HTML report of `{"runs": [{"path": ..., "label": ..., "span": ...}, ...]}`.
+
+Saving through a stream also needs the permission to write contents.
+"""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-// The stream's messages. gpuwidget/live/ sends them, and docs/architecture.md describes them.
+// The stream's messages. gpuwidget/live/ sends them, and docs/architecture.md says how they travel.
 
 export interface Metric {
   name: string;

@@ -34,7 +34,7 @@ def test_errors_and_ranges_meet_their_targets_and_are_those_in_the_manual(scores
         assert found["error"] <= most
         assert 0.85 <= found["inside"] <= 0.97
         assert found["width"] <= 1.7
-    manual = (ROOT / "docs/forecast.md").read_text()
+    manual = (ROOT / "benchmarks/forecast/README.md").read_text()
     for (_, data), row in scores.iterrows():
         figures = (
             f"{100 * row['error']:.1f} % | {100 * row['worst_family']:.0f} % | {100 * row['inside']:.0f} %"
