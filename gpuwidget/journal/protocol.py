@@ -26,6 +26,7 @@ DAMAGE = (ValueError, TypeError, KeyError, OverflowError)
 """What reading raises when a well-formed line holds nonsense."""
 
 _PIECE = 700
+_REPORT = re.compile(rb'e,(\d+\.\d+),,(1/1,\{"event":"(?:spans|work|stacks)",[ -~]*\})')
 _LARGEST = 2.0**64  # beyond it a value is a driver's garbage, and too long for a line
 _BY_UNIT = {"%": ".2f", "B/s": ".4g", "W": ".1f", "J": ".3f"}
 _FORMATS = tuple((name, _BY_UNIT.get(METRICS[name].unit, ".0f")) for name in COLUMNS)
@@ -77,6 +78,20 @@ def event_lines(time: float, node: str, event: str, /, **fields: Any) -> str:
     pieces = [text[start : start + _PIECE] for start in range(0, len(text), _PIECE)]
     stamp = f"{time:.6f}" if time else "0.0000"  # a journal is recognised by its first bytes
     return "".join(f"e,{stamp},{node},{i}/{len(pieces)},{piece}\n" for i, piece in enumerate(pieces, 1))
+
+
+def split_report(line: bytes) -> tuple[float, bytes] | None:
+    """The time and the rest of a line that is a whole `spans`, `work` or `stacks` event, or None for any other.
+
+    Every rank sends several of these a second. They are only passed on, so their JSON need not be decoded.
+    """
+    found = _REPORT.fullmatch(line)
+    return (float(found[1]), found[2]) if found else None
+
+
+def report_line(time: float, node: str, rest: bytes) -> bytes:
+    """A line that `split_report` took apart, with a new time and node."""
+    return b"e,%.6f,%b,%b\n" % (time, node.encode(), rest)
 
 
 def _safe_quotes(fields: Mapping[str, Any]) -> dict[str, str]:

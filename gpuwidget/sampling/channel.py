@@ -161,11 +161,14 @@ class Listener:
         descriptor: int,
         selector: selectors.BaseSelector,
         on_event: Callable[[Peer, protocol.Event], None],
+        on_report: Callable[[float, bytes], None],
         on_close: Callable[[Peer], None],
     ) -> None:
+        """`on_report` takes what `protocol.split_report` recognises, and `on_event` all other events."""
         self._socket = socket.socket(fileno=descriptor)
         self._socket.setblocking(False)
-        self._selector, self._on_event, self._on_close = selector, on_event, on_close
+        self._selector = selector
+        self._on_event, self._on_report, self._on_close = on_event, on_report, on_close
         self._peers: set[Peer] = set()
         self._announced = b""
         self._orphans: list[tuple[Peer, float]] = []
@@ -209,7 +212,9 @@ class Listener:
             chunk = b""
         for line in peer.lines.feed(chunk):
             with suppress(ValueError, KeyError, TypeError):
-                if event := peer.decoder.decode(line):
+                if report := protocol.split_report(line):
+                    self._on_report(*report)
+                elif event := peer.decoder.decode(line):
                     if event.name == "begin" and event.fields.get("kind") == "span":
                         peer.open_spans.add(event.fields["id"])
                     elif event.name == "finish":

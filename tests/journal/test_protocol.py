@@ -98,3 +98,27 @@ def test_a_quoted_program_loses_its_escape_codes_and_secrets_when_written_and_wh
     assert line.endswith(f'"message":"{safe}"}}\n')
     (event,) = decoded(line.replace(json.dumps(safe), json.dumps(said)).encode())
     assert event.fields["message"] == safe
+
+
+@pytest.mark.parametrize("name", ["spans", "work", "stacks"])
+def test_a_report_that_is_passed_on_undecoded_is_the_same_event(name):
+    fields = {"text": 'print("é,\n}")', "seconds": 0.25}
+    line = protocol.event_lines(1234.5, "", name, **fields).encode().rstrip()
+    at, rest = protocol.split_report(line)
+    assert (
+        protocol.report_line(at - 1230, "n1", rest)
+        == protocol.event_lines(4.5, "n1", name, **fields).encode()
+    )
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        protocol.event_lines(1, "", "begin", name='{"event":"work",}'),
+        protocol.event_lines(1, "", "stacks", text="}" * 1000),
+        protocol.event_lines(1, "", "work", count=1)[:-2],
+    ],
+    ids=["another event", "in pieces", "cut"],
+)
+def test_only_a_whole_report_is_passed_on_undecoded(lines):
+    assert {protocol.split_report(line) for line in lines.encode().splitlines()} == {None}

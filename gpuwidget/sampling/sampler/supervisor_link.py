@@ -152,7 +152,9 @@ class Relay:
             return
         with suppress(OSError):
             descriptor = channel.listen(self._name)[0].detach()
-            self._listener = channel.Listener(descriptor, self._selector, self._pass_on, lambda peer: None)
+            self._listener = channel.Listener(
+                descriptor, self._selector, self._pass_on, self._pass_on_report, lambda peer: None
+            )
 
     def serve(self) -> bool:
         """Pass on what has arrived, and say whether anything had."""
@@ -164,3 +166,6 @@ class Relay:
     def _pass_on(self, peer: channel.Peer, event: protocol.Event) -> None:
         if event.name in _RELAYED:
             self._send(protocol.event_lines(event.time, self._node, event.name, **event.fields))
+
+    def _pass_on_report(self, at: float, rest: bytes) -> None:
+        self._send(protocol.report_line(at, self._node, rest).decode())

@@ -50,7 +50,9 @@ class Supervisor:
         launcher.relay(settings["channel"])
         self._journal = JournalWriter(settings["journal"], sync=not settings["for_panel"])
         self._selector = selectors.DefaultSelector()
-        self._channel = Listener(settings["listener"], self._selector, self._take, self._lose)
+        self._channel = Listener(
+            settings["listener"], self._selector, self._take, self._take_report, self._lose
+        )
         self._owner: Peer | None = None
         self._cells = CellHandover()
         self._buffer = JournalBuffer()
@@ -67,7 +69,7 @@ class Supervisor:
         self._remote = launcher.remote
         self._gather = GATHER_SECONDS if launcher.remote else 0.0
         self._tending = Every(protocol.BEAT_SECONDS)
-        self._life_check = Every(1.0)  # a program's connection usually tells of its end first
+        self._life_check = Every(2.0)  # a program's connection usually tells of its end first
         self._ending: dict[str, Any] | None = None
         self._ended_at = 0.0
         self._slow_down_at = SLOW_DOWN_FROM
@@ -178,11 +180,19 @@ class Supervisor:
         elif event.name == "options":
             self._change_options(event.fields["options"], event.fields["environment"])
         elif kept := self._cells.filter(event) if event.name in ("begin", "finish") else event:
-            if kept.name in _TIMED and self._settings["for_panel"] and not self._remote:
-                # If a slow driver has kept sampling from starting, the cells that run meanwhile still get lengths.
-                self._buffer.count_from(self._settings["asked_at"])
+            if kept.name in _TIMED:
+                self._start_panels_time()
             self._samplers.sample_edge(kept)
             self._buffer.event(*kept)
+
+    def _take_report(self, at: float, rest: bytes) -> None:
+        self._start_panels_time()
+        self._buffer.lines.append(protocol.report_line(self._buffer.elapsed(at), "", rest))
+
+    def _start_panels_time(self) -> None:
+        """If a slow driver has kept sampling from starting, the cells that run meanwhile still get lengths."""
+        if self._settings["for_panel"] and not self._remote:
+            self._buffer.count_from(self._settings["asked_at"])
 
     def _lose(self, peer: Peer) -> None:
         if peer is self._owner:
