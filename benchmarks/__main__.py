@@ -25,7 +25,7 @@ NAMES = (
 )
 
 names = [name for name in sys.argv[1:] if name != "--real"] or NAMES
-if unknown := set(names) - set(NAMES):
+if unknown := set(names) - {*NAMES, "browser.node"}:
     sys.exit(
         f"Unknown: {', '.join(unknown)}. Choose from {', '.join(NAMES)}; --real uses this machine's driver."
     )
@@ -36,4 +36,5 @@ with tempfile.TemporaryDirectory() as folder:
     )
     for name in names:
         print(f"\n== {name}", flush=True)
-        importlib.import_module(f"benchmarks.{name}").main()
+        module, _, part = name.partition(".")
+        getattr(importlib.import_module(f"benchmarks.{module}"), part or "main")()

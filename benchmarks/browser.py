@@ -1,5 +1,6 @@
 """The page's cost in each view and the time to the first value, in real JupyterLab and headless Chromium.
 
+`make bench ARGS=browser.node` measures only the views of one node, in about seven minutes.
 To measure NVDashboard too, set NVDASHBOARD_PYTHON to a Python that has it and JupyterLab installed.
 """
 
@@ -166,7 +167,7 @@ def job_of(gpus: Sequence[Device]) -> list[bytes]:
     return [protocol.event_lines(0, "", name, **fields).encode() for name, fields in events]
 
 
-def views(server: Server, page: Page) -> None:
+def views(server: Server, page: Page, *, large: bool) -> None:
     print("The main thread's ms each second, while a cell runs")
     notebook = Notebook(server, page, TRAIN)
     notebook.start(0)
@@ -189,6 +190,8 @@ def views(server: Server, page: Page) -> None:
     with watching("devices='all'") as notebook:
         rows_and_detail(notebook, report, "56 slices")
     rig.node()
+    if not large:
+        return
 
     *day, _end = storage.journal(storage.DAY)
     ids = [Device(node="n", uuid=f"GPU-{n}").id for n in range(8)]
@@ -216,11 +219,18 @@ def nvdashboard(python: str) -> None:
         report("its GPU Resources view")
 
 
+def node() -> None:
+    """Only the views of one node, with 8 GPUs and with 56 slices."""
+    rig.node()
+    with lab() as (server, page):
+        views(server, page, large=False)
+
+
 def main() -> None:
     rig.node()
     with lab() as (server, page):
         first_values(server, page)
         recoveries(server, page)
-        views(server, page)
+        views(server, page, large=True)
     if python := os.environ.get("NVDASHBOARD_PYTHON"):
         nvdashboard(python)

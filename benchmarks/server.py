@@ -37,10 +37,11 @@ def report(state: str, server: Server) -> None:
     time.sleep(10)
     members = family(server.process.pid)
     (cpu,) = rig.cpu_percent(members, seconds=SECONDS)
-    size = sum(process.memory_info().rss for process in members) / 1e6
-    print(
-        f"  {state}: {cpu:.2f} % of a core and {size:.0f} MB, kernel included; {latency(server)}", flush=True
-    )
+    sizes = [process.memory_full_info() for process in members]
+    # RSS counts a shared library once for each process that has loaded it, and PSS divides it among them.
+    rss, pss = sum(size.rss for size in sizes) / 1e6, sum(size.pss for size in sizes) / 1e6
+    cost = f"{cpu:.2f} % of a core and {rss:.0f} MB ({pss:.0f} MB as PSS), kernel included"
+    print(f"  {state}: {cost}; {latency(server)}", flush=True)
 
 
 def while_opening_days(server: Server) -> None:

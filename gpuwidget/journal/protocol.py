@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from gpuwidget.errors import Error
 from gpuwidget.masking import mask_message
 from gpuwidget.metrics import METRICS
 from gpuwidget.text import from_json, to_json, without_escape_codes
@@ -40,6 +41,14 @@ class Event(NamedTuple):
     """Empty for events of the kernel and the supervisor."""
     name: str
     fields: dict[str, Any]
+
+
+def check_header(event: Event, name: str) -> None:
+    """Raise an `Error` unless this release can read the journal that opens with this event."""
+    if event.fields["version"] > VERSION:
+        raise Error(
+            f"{name} was written by a newer gpuwidget (journal version {event.fields['version']}); upgrade to read it."
+        )
 
 
 def node_name(host: str) -> str:

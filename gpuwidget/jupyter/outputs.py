@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from gpuwidget.errors import Error
 from gpuwidget.jupyter import picture
 from gpuwidget.jupyter.registry import PanelEntry
 from gpuwidget.threads import start_thread
@@ -120,8 +121,8 @@ class Outputs:
                 stale = self._is_growing() != was_growing
                 continue
             stale, was_growing = self._cell_running, self._is_growing()
-            with suppress(OSError, ValueError):
-                bundle, cost = picture.draw_in_child(self._entry)
+            with suppress(Error, OSError, ValueError):
+                bundle, cost = picture.draw_in_child(self._entry.picture_source(), niceness=19)
                 with self._lock:
                     if not self._closed.is_set():
                         self._picture = bundle

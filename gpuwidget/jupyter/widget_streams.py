@@ -16,7 +16,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
 from gpuwidget.cache import open_log
-from gpuwidget.jupyter.server.worker_link import FRAME_HEADER, pack
+from gpuwidget.jupyter.server.frames import FRAME_HEADER, pack
 from gpuwidget.sampling.children import child_environment, python_command
 from gpuwidget.system.processes import start_detached
 from gpuwidget.text import to_json
@@ -148,7 +148,7 @@ class _Helper:
     def _start(self) -> socket.socket:
         ours, theirs = socket.socketpair()
         with theirs, os.fdopen(open_log(), "ab") as log:
-            command = python_command("jupyter.server.worker", {"socket": theirs.fileno()})
+            command = python_command("jupyter.server.worker_main", {"socket": theirs.fileno()})
             start_detached(command, child_environment(), log=log.fileno(), descriptors=[theirs.fileno()])
         ours.settimeout(None)  # the user's program may have set a default
         start_thread(self._pass_on, ours)

@@ -1,4 +1,7 @@
-"""What a panel shows: a live journal, a recording that is being written elsewhere, or a finished one."""
+"""What a panel shows: a live journal, a recording that is being written elsewhere, or a finished one.
+
+The readers of whole files are imported on first use, because they load pyarrow, which following a journal does without.
+"""
 
 import math
 import os
@@ -19,9 +22,7 @@ from gpuwidget.live.diagnosis import LONGEST_WINDOW, LiveDiagnosis, diagnose_who
 from gpuwidget.live.journal_run import JournalRun
 from gpuwidget.live.messages import troubles
 from gpuwidget.live.run import PanelRun, SavedRun
-from gpuwidget.loading import load
 from gpuwidget.recording import files
-from gpuwidget.recording.journal_reader import read_journal
 from gpuwidget.recording.model import Recording
 from gpuwidget.sampling.client.liveness import writer_is_gone
 
@@ -166,6 +167,8 @@ class JournalFeed(Feed):
         } | ({"label": self._label} if self._label else {})
 
     def recording(self, name: str) -> Recording:
+        from gpuwidget.recording.journal_reader import read_journal
+
         recording = read_journal(files.chunks(self._journal.file.fileno()), "The panel's journal")
         if self.mode == "follow":
             return replace(recording, label=self._label or recording.label, running=not self._over)
@@ -205,6 +208,8 @@ class FeedOpener:
             elif self._mode == "follow":
                 self._follow(target)
             elif self._mode == "saved":
+                from gpuwidget.loading import load
+
                 self._feed = self._feed or Feed(load(target, label=self._label))
             else:
                 self._feed = self._feed or JournalFeed(self._mode, target, self._label, self.clock)
@@ -235,6 +240,8 @@ class FeedOpener:
 
     def _read_whole(self, path: Path) -> None:
         """A long log is slow to read, so the pause until the next time grows with the cost."""
+        from gpuwidget.loading import load
+
         started = time.thread_time()
         try:
             recording = load(path, label=self._label, **self._hints)

@@ -27,6 +27,7 @@ from gpuwidget.live.rows import (
     Rows,
     add_to,
     cut_at,
+    host_from_lines,
     overlapping,
     rows_from_lines,
     samples_from_rows,
@@ -37,7 +38,6 @@ from gpuwidget.recording import schema
 from gpuwidget.recording.clock import SpanClock
 from gpuwidget.recording.excerpt import excerpt_between
 from gpuwidget.recording.info import RunInfo
-from gpuwidget.recording.journal_reader import check_header, parse_rows
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.process_log import ProcessLog, still_telling
 from gpuwidget.recording.speed import in_use
@@ -145,7 +145,7 @@ class JournalRun(PanelRun):
         if event.name in ("notice", "problem") and given["message"] and not given.get("absent"):
             self._trouble_times.append(event.time)
         if event.name == "journal":
-            check_header(event, "The journal")
+            protocol.check_header(event, "The journal")
         elif event.name == "begin":
             self.entries.add([self.open_spans[given["id"]]])
         elif event.name == "spans" and finished:
@@ -254,7 +254,7 @@ class JournalRun(PanelRun):
                 for span in spans
                 if span.end is None or span.end > start
             ],
-            host=parse_rows(self._host_lines, "node", protocol.HOST_COLUMNS).to_pandas(),
+            host=host_from_lines(self._host_lines),
             processes=[row for row in self._process_rows if row["device"] in states],
             work=self.work.table(start),
             stacks=pd.DataFrame([row for row in self._tables["stacks"] if row["elapsed"] > start]),

@@ -14,7 +14,6 @@ from gpuwidget.journal import protocol
 from gpuwidget.metrics import METRICS
 from gpuwidget.recording.clock import SpanClock
 from gpuwidget.recording.excerpt import energy_rates
-from gpuwidget.recording.journal_reader import parse_rows
 from gpuwidget.recording.model import Recording
 
 Rows = NDArray[np.float64]
@@ -23,17 +22,47 @@ COLUMN = {name: VALUES + place for place, name in enumerate(METRICS)}
 NO_ROWS = np.empty((0, VALUES + len(METRICS)))
 
 
+def _parse(lines: Iterable[bytes], columns: Sequence[str]) -> tuple[list[str], Rows]:
+    """Each line's device or node, and a row of its elapsed, dt and `columns`. Damaged lines are left out.
+
+    `journal_reader.parse_rows` reads whole journals faster, but its pyarrow would cost a live panel 50 MB.
+    """
+    cells = 4 + len(columns)
+    whole = [line for line in lines if line.count(b",") == cells - 1 and line.isascii()]
+    if not whole:
+        return [], np.empty((0, cells - 2))
+    # Neighbouring empty cells share a comma, so one pass fills only every other one.
+    text = b",\n".join([*whole, b""]).replace(b",,", b",nan,").replace(b",,", b",nan,").decode()
+    try:
+        numbers = np.loadtxt(
+            text.split("\n")[:-1], delimiter=",", comments=None, usecols=[1, *range(3, cells)], ndmin=2
+        )
+    except ValueError:
+        if len(whole) == 1:
+            return _parse([], columns)
+        first, second = _parse(whole[: len(whole) // 2], columns), _parse(whole[len(whole) // 2 :], columns)
+        return first[0] + second[0], np.concatenate([first[1], second[1]])
+    return [line.split(b",", 3)[2].decode() for line in whole], numbers
+
+
+def host_from_lines(lines: Iterable[bytes]) -> pd.DataFrame:
+    """A `Recording.host` table of a journal's host lines."""
+    nodes, numbers = _parse(lines, protocol.HOST_COLUMNS)
+    return pd.DataFrame(numbers, columns=["elapsed", "dt", *protocol.HOST_COLUMNS]).assign(node=nodes)
+
+
 def rows_from_lines(lines: Sequence[bytes], columns: Sequence[str], numbers: Mapping[str, int]) -> Rows:
     """The samples among a journal's lines. `numbers` gives each device's number, and other devices are left out."""
     samples = [line for line in lines if line[:1] == protocol.SAMPLE]
     if not samples:
         return NO_ROWS
-    table = parse_rows(samples, "device", columns)
-    rows = np.full((len(table), NO_ROWS.shape[1]), np.nan)
-    rows[:, DEVICE] = [numbers.get(device, -1) for device in table["device"].to_pylist()]
-    for name, place in {"elapsed": TIME, "dt": DT, **COLUMN}.items():
-        if name in table.column_names and table[name].null_count < len(table):
-            rows[:, place] = table[name].to_numpy()
+    devices, values = _parse(samples, columns)
+    rows = np.full((len(values), NO_ROWS.shape[1]), np.nan)
+    rows[:, DEVICE] = [numbers.get(device, -1) for device in devices]
+    places = {"elapsed": TIME, "dt": DT, **COLUMN}
+    for name, column in zip(("elapsed", "dt", *columns), values.T, strict=True):
+        if name in places:
+            rows[:, places[name]] = column
     rows = rows[(rows[:, DEVICE] >= 0) & (rows[:, DT] > 0) & (rows[:, TIME] > 0) & (rows[:, TIME] < np.inf)]
     rows[:, COLUMN["energy"]] /= rows[:, DT]
     rows[:, DT] = np.minimum(rows[:, DT], rows[:, TIME])

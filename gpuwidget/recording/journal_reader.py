@@ -22,14 +22,6 @@ from gpuwidget.recording.process_log import ProcessLog
 from gpuwidget.threads import signals_blocked
 
 
-def check_header(event: protocol.Event, name: str) -> None:
-    """Raise an `Error` unless this release can read the journal that opens with this event."""
-    if event.fields["version"] > protocol.VERSION:
-        raise Error(
-            f"{name} was written by a newer gpuwidget (journal version {event.fields['version']}); upgrade to read it."
-        )
-
-
 def parse_rows(lines: Sequence[bytes], subject: str, columns: Sequence[str]) -> pa.Table:
     """Sample or host lines as a table. Damaged lines are left out."""
     types = {"kind": pa.string(), "elapsed": pa.float64(), subject: pa.string(), "dt": pa.float64()}
@@ -135,7 +127,7 @@ class JournalReader:
         given, device = event.fields, event.fields.get("device")
         match event.name:
             case "journal":
-                check_header(event, self._name)
+                protocol.check_header(event, self._name)
             case "metrics":
                 self._note(given)
             case "processes" | "gone" if device in self._state.devices:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpuwidget as gw
-from gpuwidget.live import feed, messages
+from gpuwidget.live import messages
 from gpuwidget.live.feed import FeedOpener
 from gpuwidget.live.stream import Stream
 from gpuwidget.units import GIB
@@ -81,7 +81,10 @@ def test_a_damaged_file_is_unreadable_and_is_read_once_and_a_log_is_followed_unt
     tmp_path, monkeypatch
 ):
     log, now, reads = tmp_path / "smi.csv", [0.0], []
-    monkeypatch.setattr(feed, "load", lambda *given, **hints: reads.append(1) or gw.load(*given, **hints))
+    load = gw.load
+    monkeypatch.setattr(
+        "gpuwidget.loading.load", lambda *given, **hints: reads.append(1) or load(*given, **hints)
+    )
     log.write_text("no log")
     page = Page(Stream(FeedOpener("follow", log, clock=lambda: now[0], hints={"interval": 2}), 1e9))
 

@@ -3,12 +3,13 @@
 import os
 import signal
 
+import psutil
 import pytest
 
 import gpuwidget as gw
 from gpuwidget.units import GIB
 from tests.analysis.runs import HEALTHY, one
-from tests.browser.jupyter import SPIN
+from tests.browser.jupyter import BUSY, SPIN
 from tests.helpers import wait_for
 from tests.jupyter.kernel import shown_panels
 from tests.standin.training import needs
@@ -43,6 +44,24 @@ def test_the_tab_opens_in_the_middle_of_a_cell_of_a_kernel_without_gpuwidget(
     assert "a1a1" not in page.entry("cell 2")["text"]
     (server.folder / "stop").touch()
     page.until(lambda: page.entry("cell 2")["error"] == "ZeroDivisionError")
+
+
+def test_the_worker_loads_pyarrow_only_to_save(server, start_kernel, driver):
+    driver.gpu(gpu_util=0, sm_active=0, engine_active=0)
+    kernel = start_kernel(server)
+    earlier = [child for child in server.process.children() if "worker_main" in " ".join(child.cmdline())]
+    for worker in earlier:  # Another test may have had it open a file.
+        worker.kill()
+    psutil.wait_procs(earlier)
+    panel = kernel.open_tab()
+    page = kernel.page(panel)
+    kernel.client.execute(BUSY)
+    page.until(lambda: (page.status["diagnosis"] or {}).get("time"))
+    assert "<img" in server.request(f"{kernel.route}/{panel['id']}/picture")[1]["result"]["text/html"]
+    (worker,) = [child for child in server.process.children() if "worker_main" in " ".join(child.cmdline())]
+    assert not [area.path for area in worker.memory_maps() if "pyarrow" in area.path]
+    assert "error" not in page.ask("save", path="lean.parquet")
+    assert len(gw.load(server.folder / "lean.parquet").samples)
 
 
 LOOP = """import os, threading, time, torch

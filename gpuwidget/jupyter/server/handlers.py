@@ -32,9 +32,10 @@ from tornado import web, websocket
 from gpuwidget.errors import Error
 from gpuwidget.jupyter.registry import PanelEntry
 from gpuwidget.jupyter.server import served_paths
+from gpuwidget.jupyter.server.frames import pack
 from gpuwidget.jupyter.server.kernel_panels import KernelPanels
 from gpuwidget.jupyter.server.kernel_tracker import KernelTracker
-from gpuwidget.jupyter.server.worker_link import WorkerLink, pack
+from gpuwidget.jupyter.server.worker_link import WorkerLink
 
 LARGEST_BACKLOG = 64 << 20
 """The bytes that may wait for a page before it is dropped. It then connects again, and gets a snapshot."""

@@ -1,10 +1,5 @@
-"""The process that runs panels' streams, so that no table is read in the server's event loop or in a kernel.
+"""Runs panels' streams for a server or a kernel, and answers its calls. worker_main.py makes a process of it."""
 
-The server starts one for its sidebars, and a kernel one for its widgets. It ends with its input.
-"""
-
-import json
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,10 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from gpuwidget.cache import log_to_stderr
 from gpuwidget.errors import Error
 from gpuwidget.jupyter import picture
-from gpuwidget.jupyter.server.worker_link import FRAME_HEADER, pack
+from gpuwidget.jupyter.server.frames import FRAME_HEADER, pack
 from gpuwidget.live.feed import FeedOpener
 from gpuwidget.live.stream import Stream, sentence
 from gpuwidget.text import to_json
@@ -46,11 +40,16 @@ def _compare(runs: list[dict[str, Any]]) -> object:
     return comparison_page(compare_runs(given, span=spans, whole_first=True))
 
 
+def _picture(**source: Any) -> object:
+    """Every save of a notebook asks for one. A child reads the whole run for it, and then gives the memory back."""
+    return picture.draw_in_child(source, niceness=0)[0]
+
+
 _CALLS: dict[str, Callable[..., object]] = {
     "list_folder": _list_folder,
     "list_parts": _list_parts,
     "compare": _compare,
-    "picture": picture.draw_file,
+    "picture": _picture,
 }
 
 
@@ -126,17 +125,3 @@ class Worker:
         except Exception as error:
             answer = {"error": sentence(error)}
         self._write(number, to_json(answer).encode())
-
-
-def main(settings: str) -> None:
-    """The process's entry point. It reads an order from each line of standard input, or of a kernel's socket."""
-    log_to_stderr()
-    os.nice(5)  # the server and the user's work come first
-    socket = json.loads(settings).get("socket")
-    worker = Worker(os.fdopen(os.dup(socket or 1), "wb"))
-    os.dup2(2, 1)  # a stray print must not land among the frames
-    with suppress(ConnectionError), os.fdopen(socket or 0, "rb") as orders:
-        for line in orders:
-            worker.take(json.loads(line))
-    worker.threads.shutdown(cancel_futures=True)  # a Save that has begun is finished
-    os._exit(0)

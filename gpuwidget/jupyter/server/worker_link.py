@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import json
 import os
-import struct
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,20 +11,11 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from gpuwidget.cache import log_path, open_log
+from gpuwidget.jupyter.server.frames import FRAME_HEADER
 from gpuwidget.sampling.children import child_environment, python_command
-from gpuwidget.text import to_json
 
 UNUSED_TIMEOUT = 600.0
 """The seconds after which a stream that no page shows is dropped."""
-FRAME_HEADER = struct.Struct("<II")
-"""What the worker puts before each payload: the number of the page or call, and the payload's length."""
-
-
-def pack(content: dict[str, Any], buffers: list[bytes]) -> bytes:
-    """One WebSocket message: the length of its JSON, the JSON, and the buffers, whose `sizes` the JSON gives."""
-    text = to_json(content | {"sizes": [len(buffer) for buffer in buffers]}).encode()
-    text += b" " * (-len(text) % 4)  # the page reads the buffers as floats, in place
-    return b"".join([struct.pack("<I", len(text)), text, *buffers])
 
 
 class Page(Protocol):
@@ -128,7 +118,7 @@ class WorkerLink:
         try:
             with os.fdopen(await asyncio.to_thread(open_log), "ab") as log:
                 process = await asyncio.create_subprocess_exec(
-                    *python_command("jupyter.server.worker", {}),
+                    *python_command("jupyter.server.worker_main", {}),
                     stdin=asyncio.subprocess.PIPE,
                     stdout=asyncio.subprocess.PIPE,
                     stderr=log,
