@@ -28,6 +28,12 @@ LISTS = {
     "jupyter/server/handlers.py": ("Server routes", "jupyter.server.handlers"),
 }
 """The source files that the manual links to, each with a heading and the object whose docstring is meant."""
+CLASSES = {
+    "analysis/compare/__init__.py": "Comparison.table",
+    "analysis/findings/__init__.py": "Finding",
+    "analysis/thresholds.py": "Thresholds",
+}
+"""The same for the files whose docstrings are on the page of the Python API."""
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
@@ -48,6 +54,8 @@ def on_page_markdown(markdown: str, **_: Any) -> str:
         markdown = markdown.replace(
             f"(../gpuwidget/{file})", f"(../lists.md#{title.lower().replace(' ', '-')})"
         )
+    for file, name in CLASSES.items():
+        markdown = markdown.replace(f"(../gpuwidget/{file})", f"(../python.md#gpuwidget.{name})")
     return markdown
 
 
