@@ -31,6 +31,8 @@ _SAME_AMOUNT = 1.01
 _SAME_LENGTH = 1.05
 _SAME_COVER = 1.1
 """The counted loops must fill the same fraction of each run, within this factor, for their speed to stand for it."""
+_TOO_SMALL = 1.25
+"""A run that kept this many times a device's size busy is unlikely to go as fast on that device."""
 _STRETCHES = 5
 _MUCH_IDLE = 0.1
 """Idle time matters once it differs between runs by this fraction of the shortest."""
@@ -85,6 +87,8 @@ class Basis:
             return f"is not ranked: {str(reason).rstrip('.')}"
         if self.by_speed and not self.work[run].rate > 0:
             return f"has no speed in {self.unit}"
+        if not self.figures[run].seconds > 0:
+            return "has no time in which it ran"
         if not self.by_speed and run.info.get("stopped_early"):
             return "was stopped early, and counted no work"
         return None
@@ -98,7 +102,8 @@ def choose_basis(
     `work` is the user's choice of a unit or span. `mismatch` says why the durations do not compare, if that is so.
     """
     counted = {run: _counts(figures[run], work) for run in figures}
-    whole = [run for run in figures if not figures[run].outcome.trouble and not run.info.get("unranked")]
+    ended_well = (run for run in figures if not figures[run].outcome.trouble)
+    whole = [run for run in ended_well if figures[run].seconds > 0 and not run.info.get("unranked")]
     if work is not None:
         _check(work, counted)
     # Take the unit that most runs have. Among equals, `Counter` keeps the order, which has the main unit first.
@@ -157,12 +162,36 @@ def choose_basis(
     if mismatch and not equal:
         how = "Name a cell of each with span= (--span), or count the work with gw.track."
         return replace(basis, undecided=f"{mismatch} {how}")
+    if not (basis.undecided or equal) and (doubt := _may_be_time_limited(figures, whole)):
+        return replace(basis, undecided=doubt)
     return basis if basis.undecided else _without_idle_time(basis, whole)
 
 
 def _is_cut_off(run: Recording) -> bool:
     """Whether the clock set the run's length, and neither a chosen span nor repeated ones show how far it came."""
     return bool(run.info.get("time_was_up")) and "excerpt" not in run.info and len(run.spans) < REPEATED
+
+
+def _may_be_time_limited(figures: Mapping[Recording, Figures], runs: Sequence[Recording]) -> str | None:
+    """Say so if runs that counted nothing took equally long, although the smallest device may have been too small.
+
+    A time limit gives equal durations on any device. Equal work gives them only if that device had room for it.
+    """
+    sized = sorted(
+        (figures[run] for run in runs if figures[run].gpu_share > 0), key=lambda one: one.gpu_share
+    )
+    if len(sized) < 2 or not _last_alike(runs):
+        return None
+    small, large = sized[0], sized[-1]
+    used = np.fmin(large.mean("sm_active"), large.mean("busy")) / 100 * large.gpu_share
+    had_room = small.mean("busy") < small.thresholds.busy or not used > _TOO_SMALL * small.gpu_share
+    if had_room or all(run.spans["name"].value_counts().max() >= REPEATED for run in runs):
+        return None
+    return (
+        f"Duration cannot rank these runs: they took about as long, although {quoted([large.recording.label])} kept "
+        f"more of a GPU busy than {quoted([small.recording.label])} has. If they had no time limit and did the same "
+        "work, the smaller device is enough. To be sure, count the work with gw.track."
+    )
 
 
 def _idle(figures: Figures) -> float:

@@ -79,3 +79,33 @@ def test_a_difference_smaller_than_the_speed_varied_is_a_tie():
     steady = varying("steady", [104] * 5)
     assert "speed varied within the runs" in gw.compare(steady, varying("b", [105, 90, 110, 90, 105])).verdict
     assert gw.compare(steady, varying("b", [100] * 5)).lead.headline.endswith("4 % faster.")
+
+
+@pytest.mark.parametrize(
+    ("on_whole", "on_slice", "amount", "choice"),
+    [
+        ({"gpu_util": 95}, {}, 0, None),
+        ({"gpu_util": 95, "sm_active": 80}, {"engine_active": 99}, 0, None),
+        ({"gpu_util": 95, "sm_active": 10}, {}, 0, "slice"),
+        ({"gpu_util": 12}, {}, 0, "slice"),
+        ({"gpu_util": 40}, {"engine_active": 55}, 0, "slice"),
+        ({"gpu_util": 95}, {}, 100, "slice"),
+    ],
+)
+def test_equal_durations_are_equal_work_only_if_it_was_counted_or_the_slice_had_room(
+    on_whole, on_slice, amount, choice
+):
+    work = counted([amount] * 120) if amount else None
+    comparison = gw.compare(
+        run({gpu(): on_whole}, label="whole", work=work),
+        run(dict.fromkeys(sliced("1g.5gb"), on_slice), label="slice", work=work),
+    )
+    assert (comparison.choice, comparison.cheapest) == (choice, choice)
+    assert ("If they had no time limit" in comparison.verdict) == (choice is None)
+
+
+def test_a_run_that_stood_suspended_throughout_is_not_the_fastest():
+    stopped = replace(started("stopped", 0, 10, amount=0), info={"suspended": [[0, 10]]})
+    comparison = gw.compare(stopped, started("long", 0, 20, amount=0))
+    assert (comparison.fastest, comparison.choice) == ("long", None)
+    assert comparison.table["reason"]["stopped"] == "has no time in which it ran"

@@ -98,7 +98,8 @@ def test_a_difference_within_the_spread_of_repeats_is_a_tie():
 
 
 def test_a_slice_that_ties_for_time_wins():
-    assert gw.compare(timed("a", 100), timed("b", 100.5, "3g.20gb")).verdict == (
+    light = timed("a", 100, load={"gpu_util": 93, "sm_active": 30})
+    assert gw.compare(light, timed("b", 100.5, "3g.20gb")).verdict == (
         "Choose “b”: against “a” it is as fast on half a GPU and costs 50 % less."
     )
 
