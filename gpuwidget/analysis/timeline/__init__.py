@@ -142,10 +142,10 @@ class Timeline:
         """The node, pid and rank of each process that counted work."""
         return distinct(self.recording, "work", ["node", "pid", "rank"])
 
-    @property
+    @cached_property
     def _reporters(self) -> list[tuple[str | None, int, float | None]]:
         """The same, of each process that sent stacks or work."""
-        return [*self.stacks.reporters, *self._counters]
+        return list(dict.fromkeys([*self.stacks.reporters, *self._counters]))
 
     @property
     def _training(self) -> WorkRows:
@@ -212,20 +212,16 @@ class Timeline:
 
     def _processes_feeding(self, device: SampledDevice) -> list[int]:
         """The processes that the driver listed on a device, or if none of those reported, all on its node."""
-        near = {pid: key for node, pid, key in self._reporting_processes if self._same_node(device, node)}
+        near = {pid: node for node, pid, _ in self._reporters if self._same_node(device, node)}
         seen = near.keys() & self._listed_pids.get(device.id, ())
-        return [near[pid] for pid in seen or near]
+        return [speed.process_key(near[pid], pid) for pid in seen or near]
 
     @cached_property
-    def _reporting_processes(self) -> list[tuple[str | None, int, int]]:
-        """The node, pid and key of each process that sent stacks or work."""
-        return [(node, pid, speed.process_key(node, pid)) for node, pid, _ in self._reporters]
-
-    @cached_property
-    def _listed_pids(self) -> dict[Any, list[int]]:
-        listed = self.recording.processes
-        pids = listed["pid"].to_numpy()
-        return {device: pids[rows].tolist() for device, rows in listed.groupby("device").indices.items()}
+    def _listed_pids(self) -> dict[Any, set[int]]:
+        listed, pids = self.recording.processes, defaultdict(set)
+        for device, pid in zip(listed["device"].tolist(), listed["pid"].tolist(), strict=True):
+            pids[device].add(pid)
+        return pids
 
 
 def _find_waits_for_peers(lanes: list[Lane]) -> None:
