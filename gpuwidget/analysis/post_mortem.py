@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuwidget.analysis.naming import device_names
 from gpuwidget.analysis.outcome import Outcome, outcome, ran_out_of_memory
-from gpuwidget.analysis.thresholds import Thresholds
+from gpuwidget.analysis.thresholds import Thresholds, default_thresholds
 from gpuwidget.analysis.timeline import Timeline
 from gpuwidget.masking import mask_code
 from gpuwidget.recording.blocks import gathered
@@ -47,7 +47,7 @@ class _Level(NamedTuple):
     """It was still rising, and no limit is known to have been far off."""
 
 
-def post_mortem(recording: Recording) -> list[str]:
+def post_mortem(recording: Recording, thresholds: Thresholds | None = None) -> list[str]:
     """Sentences: how it ended, the likely cause, what was running, and memory at the end.
 
     There are none for a run that ended well or is still running.
@@ -56,7 +56,8 @@ def post_mortem(recording: Recording) -> list[str]:
     if ended.sentence is None or ended.state == "running":
         return []
     last = excerpt_between(recording, recording.duration - _lookback(recording), recording.duration)
-    host, gpu, running = _host_memory(recording), _gpu_memory(last), _running(recording)
+    gpu = _gpu_memory(last, thresholds or default_thresholds())
+    host, running = _host_memory(recording), _running(recording)
     if ended.cause:
         lines = [
             _cause(recording, ended, host, gpu),
@@ -127,7 +128,7 @@ def _running(recording: Recording) -> str | None:
     return ", in ".join(parts) + (f", which raised {errors.iloc[-1]}" if len(errors) else "")
 
 
-def _gpu_memory(last: Recording) -> _Level:
+def _gpu_memory(last: Recording, limits: Thresholds) -> _Level:
     """The memory of the fullest device."""
     devices = Timeline(last).devices
     peaks = [(used.max(), one.facts) for one in devices if len(used := one.series("mem_used").values)]
@@ -141,7 +142,7 @@ def _gpu_memory(last: Recording) -> _Level:
     fullest = ", the fullest," if len(peaks) > 1 else ""
     return _Level(
         f"At the end {name}{fullest} held {quantity(peak, 'B')}{limit}.",
-        full=total > 0 and 100 * peak / total >= Thresholds.memory_full,
+        full=total > 0 and 100 * peak / total >= limits.memory_full,
     )
 
 

@@ -16,6 +16,7 @@ from typing import Any
 from gpuwidget.analysis.figures import Figures
 from gpuwidget.analysis.outcome import outcome_from
 from gpuwidget.analysis.post_mortem import last_alive, post_mortem
+from gpuwidget.analysis.thresholds import Thresholds
 from gpuwidget.errors import Error
 from gpuwidget.live.breakdowns import CellBreakdowns, split_saved_cells
 from gpuwidget.live.diagnosis import LONGEST_WINDOW, LiveDiagnosis, diagnose_whole
@@ -41,6 +42,14 @@ def _diagnosed(diagnose: Callable[[], dict[str, Any]]) -> tuple[dict[str, Any] |
         return None, [f"{error} Until that is mended, there are no findings."]
 
 
+def _last_words(recording: Recording) -> list[str]:
+    """The post-mortem. It is given despite a typo in the site file, which `_diagnosed` reports."""
+    try:
+        return post_mortem(recording)
+    except Error:
+        return post_mortem(recording, Thresholds())
+
+
 class Feed:
     """Shows a finished recording. Its subclasses show runs that still grow."""
 
@@ -55,7 +64,7 @@ class Feed:
         saved = SavedRun(figures)
         split_saved_cells(saved)
         self.run: PanelRun = saved
-        last_words = post_mortem(recording)
+        last_words = _last_words(recording)
         diagnosis, problems = _diagnosed(lambda: diagnose_whole(figures))
         caveats = [note for note in figures.caveats(simulated=False) if note not in last_words]
         self._status = {
@@ -152,7 +161,7 @@ class JournalFeed(Feed):
             state = "waiting" if run.state.sampling and not run.numbers else "starting"
         if self._over and self._ending is None:
             final = run.recent(run.now - LONGEST_WINDOW)
-            self._ending, self._last_alive = post_mortem(final), last_alive(final)
+            self._ending, self._last_alive = _last_words(final), last_alive(final)
         if self._clock() >= self._next_diagnosis:
             started = time.thread_time()
             self._diagnosis, self._problems = _diagnosed(lambda: self._judge.update())

@@ -322,6 +322,8 @@ class Recording:
     def timings(self, span: SpanChoice = None) -> pd.DataFrame:
         """By span name: how often it ran, and the `total`, `mean`, `p50`, `p95` and `p99` of its seconds.
 
+        A span that ended in an error counts only towards `total`.
+
         Example:
             >>> run.timings().loc["request", "p99"]
             0.051

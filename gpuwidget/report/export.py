@@ -30,8 +30,8 @@ _CHUNK_ROWS = 20_000
 def summary_json(recording: Recording, thresholds: Thresholds | None = None) -> dict[str, Any]:
     """What the summary shows, as data for JSON."""
     facts = ("label", "duration", "simulated", "interrupted", "time_estimated", "tags", "info")
-    figures = Figures(recording)
-    findings = find(figures, thresholds)
+    figures = Figures(recording, thresholds)
+    findings = find(figures)
     try:
         table = forecast(figures, findings)
         outlook = {
@@ -50,7 +50,7 @@ def summary_json(recording: Recording, thresholds: Thresholds | None = None) -> 
     return {
         **{name: getattr(recording, name) for name in facts},
         "state": figures.outcome.state,
-        "ending": post_mortem(recording),
+        "ending": post_mortem(recording, thresholds),
         "notes": notes(figures),
         "devices": records(recording.devices.join(figures.summary).assign(mem_needed=needed).reset_index()),
         "work": records(pd.DataFrame(work)),
@@ -60,7 +60,7 @@ def summary_json(recording: Recording, thresholds: Thresholds | None = None) -> 
         "ranks": records(ranks(figures.timeline).reset_index()),
         "spans": records(recording.spans),
         "findings": [vars(one) | {"message": one.message} for one in findings],
-        "unjudged": why_unjudged(figures, thresholds),
+        "unjudged": why_unjudged(figures),
         "forecast": outlook,
     }
 

@@ -85,14 +85,14 @@ def summary_page(recording: Recording, extra: Sequence[Section] = ()) -> str:
 
 def summary_document(recording: Recording, thresholds: Thresholds | None = None) -> Document:
     """The whole summary: the verdict, where the time went, and then the figures. A bad ending comes first."""
-    figures = Figures(recording)
-    findings, last_words = find(figures, thresholds), post_mortem(recording)
+    figures = Figures(recording, thresholds)
+    findings, last_words = find(figures), post_mortem(recording, thresholds)
     simulated = [Paragraph("Simulated data, not a real GPU.", "warning")] if recording.simulated else []
     merged = merge_alike(findings)
     sections = [
         Section("", simulated),
         Section("How it ended", _first_in_bold(last_words)),
-        Section("Verdict", [_finding(merged[0]) if merged else _all_clear(figures, thresholds)], "verdict"),
+        Section("Verdict", [_finding(merged[0]) if merged else _all_clear(figures)], "verdict"),
         Section("Where the time went", _breakdown(figures)),
         Section("Ranks", _ranks(figures)),
         Section("Further findings", [_finding(one) for one in merged[1:]]),
@@ -109,8 +109,8 @@ def summary_document(recording: Recording, thresholds: Thresholds | None = None)
 
 def brief_document(recording: Recording, thresholds: Thresholds | None = None) -> Document:
     """How the run ended, its first two findings, where the time went, its key figures and the advice on slices."""
-    figures = Figures(recording)
-    findings, last_words = find(figures, thresholds), post_mortem(recording)
+    figures = Figures(recording, thresholds)
+    findings, last_words = find(figures), post_mortem(recording, thresholds)
     main_speed = [one for one in figures.timeline.speeds[:1] if one.rate > 0]
     closing = [
         ", ".join([*(per_second(one.rate, one.unit) for one in main_speed), *_key_figures(figures)]),
@@ -146,9 +146,9 @@ def _finding(finding: Finding) -> FindingBlock:
     )
 
 
-def _all_clear(figures: Figures, thresholds: Thresholds | None) -> Paragraph:
+def _all_clear(figures: Figures) -> Paragraph:
     until = " until then" if figures.outcome.trouble else ""
-    return Paragraph(why_unjudged(figures, thresholds) or f"Nothing held the GPU back{until}.")
+    return Paragraph(why_unjudged(figures) or f"Nothing held the GPU back{until}.")
 
 
 def _breakdown(figures: Figures) -> list[Block]:
@@ -316,8 +316,9 @@ def _spans(recording: Recording) -> list[Block]:
     longest = lengths.nlargest(_MOST_ROWS // 2, "total").index
     shown = lengths[lengths.index.isin(longest)]
     percentiles = {"Median": "p50", "p95": "p95", "p99": "p99"} if shown["count"].max() > 1 else {}
+    failures = spans["name"][spans["error"].notna()].value_counts().to_dict()
     rows = [["", "Times", "Total", *percentiles]] + [
-        [str(name), f"{row['count']:.0f}", quantity(row["total"], "s")]
+        [str(name), _times(row["count"], failures.get(name, 0)), quantity(row["total"], "s")]
         + [latency(row[column]) if row["count"] > 1 else DASH for column in percentiles.values()]
         for name, row in shown.iterrows()
     ]
@@ -327,6 +328,12 @@ def _spans(recording: Recording) -> list[Block]:
         f"“{name}” ended with {error}." for name, error in zip(failed["name"], failed["error"], strict=True)
     ]
     return [Table(rows, more)]
+
+
+def _times(finished: float, failed: int) -> str:
+    if not failed:
+        return f"{finished:.0f}"
+    return f"{finished:.0f} + {failed} failed" if finished else f"{failed} failed"
 
 
 def _forecast(figures: Figures, findings: Sequence[Finding]) -> list[Block]:

@@ -2,9 +2,12 @@ import numpy as np
 import pytest
 
 from gpuwidget.analysis.post_mortem import post_mortem
+from gpuwidget.analysis.thresholds import Thresholds
+from gpuwidget.live.feed import Feed
 from gpuwidget.report.summary import summary_text
 from gpuwidget.units import GIB, MIB
 from tests.analysis.runs import HEALTHY, gpu, one, run
+from tests.analysis.studies import use_site
 
 KILLED = {"failure": "exit status 137", "exit_status": 137}
 CGROUP = {"memory_limit": 900 * MIB, "memory_limit_source": "cgroup"}
@@ -101,3 +104,19 @@ def test_a_summary_leads_with_the_death_and_says_it_once(brief):
     assert text.count("SIGKILL") == 1
     assert "still running" not in text
     assert "How it ended" not in summary_text(one(**HEALTHY))
+
+
+def test_the_users_or_the_sites_threshold_decides_when_memory_was_nearly_full(tmp_path, monkeypatch):
+    recording = ended({"failure": "exit status 1"}, gib=34)
+    assert "nearly full, which may be" not in " ".join(post_mortem(recording))
+    text = summary_text(recording, thresholds=Thresholds(memory_full=80))
+    assert "nearly full, which may be" in " ".join(text.split())
+    use_site(monkeypatch, tmp_path, "[thresholds]\nmemory_full = 80")
+    assert "nearly full, which may be" in " ".join(post_mortem(recording))
+
+
+def test_a_panel_tells_how_a_run_ended_despite_a_typo_in_the_site_file(tmp_path, monkeypatch):
+    use_site(monkeypatch, tmp_path, "[thresholds]\nbussy = 80")
+    status = str(Feed(ended(SCRIPT_FAILED)).status())
+    assert "It ran out of GPU memory" in status
+    assert "thresholds.bussy" in status

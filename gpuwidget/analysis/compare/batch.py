@@ -12,7 +12,6 @@ from gpuwidget.analysis.figures import Figures
 from gpuwidget.analysis.forecast.inputs import model_of, the_device
 from gpuwidget.analysis.naming import listed
 from gpuwidget.analysis.plain_frame import PlainFrame
-from gpuwidget.analysis.thresholds import Thresholds
 from gpuwidget.errors import Error
 from gpuwidget.offers import Site
 from gpuwidget.units import MIB, quantity
@@ -62,11 +61,11 @@ def largest_batches(runs: Iterable[Figures], site: Site) -> pd.DataFrame:
         for run in runs
         if run.ran_out_of_memory and sizes[run] > 0
     ]
-    needs = _needs(fitted)
+    needs, full = _needs(fitted), finished[0].thresholds.memory_full
     capacities = {"whole": model.mem_total} | {one.name: one.mem_total for one in reversed(model.profiles)}
     offered = {offer.name for offer in site.offers_for(model.name)} or capacities
     rows = {
-        name: (capacity, _largest(capacity, needs, fitted, failed))
+        name: (capacity, _largest(capacity, capacity * full / 100, needs, fitted, failed))
         for name, capacity in capacities.items()
         if name in offered
     }
@@ -77,7 +76,7 @@ def largest_batches(runs: Iterable[Figures], site: Site) -> pd.DataFrame:
     notes = [
         f"An estimate from the memory with batches of {sizes_tried} {'' if tagged else 'samples a step '}"
         f"({quantity(needs.iloc[0], 'B')} to {quantity(needs.iloc[-1], 'B')}), with "
-        f"{100 - Thresholds.memory_full:.0f} % of the device spare. Above {needs.index[-1]:,.0f} it is extrapolated."
+        f"{100 - full:.0f} % of the device spare. Above {needs.index[-1]:,.0f} it is extrapolated."
     ]
     if not all(run.memory[the_device(run).id].framework for run in finished):
         notes.append("It rests on the memory that was held, which can be more than was needed.")
@@ -125,9 +124,13 @@ def _needs(points: list[_Point]) -> "pd.Series[float]":
     return needs.cummax()
 
 
-def _largest(capacity: float, needs: "pd.Series[float]", fitted: list[_Point], failed: list[_Point]) -> int:
-    """Follow the measured sizes, and a straight line beyond them. What was seen to fit, or not to, overrules that."""
-    room = capacity * Thresholds.memory_full / 100
+def _largest(
+    capacity: float, room: float, needs: "pd.Series[float]", fitted: list[_Point], failed: list[_Point]
+) -> int:
+    """Follow the measured sizes, and a straight line beyond them. What was seen to fit, or not to, overrules that.
+
+    `room` is the part of the device's `capacity` that a batch may fill.
+    """
     sizes, used = needs.index.to_numpy(float), needs.to_numpy()
     # The steepest slope up to the largest size errs on the small side where memory curves upwards.
     slope = ((used[-1] - used[:-1]) / (sizes[-1] - sizes[:-1])).max()

@@ -11,7 +11,6 @@ import pandas as pd
 
 from gpuwidget.analysis.compare.basis import Basis
 from gpuwidget.analysis.compare.groups import Groups
-from gpuwidget.analysis.thresholds import default_thresholds
 from gpuwidget.recording.model import Recording
 
 _SAME_PACE = 1.05
@@ -74,5 +73,5 @@ def _counted_at_one_pace(runs: list[Recording], table: pd.DataFrame, basis: Basi
         all(speed and speed.source == "count" for speed in speeds)
         and table["hardware"].nunique() > 1
         and table["speed"].max() <= _SAME_PACE * table["speed"].min()
-        and table["busy"].min() < default_thresholds().busy
+        and table["busy"].min() < basis.figures[runs[0]].thresholds.busy
     )

@@ -13,7 +13,6 @@ from gpuwidget.analysis.description import hardware
 from gpuwidget.analysis.figures import Figures
 from gpuwidget.analysis.figures.tables import timings
 from gpuwidget.analysis.plain_frame import PlainFrame
-from gpuwidget.analysis.thresholds import default_thresholds
 from gpuwidget.progress import with_progress
 from gpuwidget.recording.model import Recording
 
@@ -119,7 +118,7 @@ def _figures_of(figures: Figures) -> dict[str, float]:
     """One run's part of a row. A total over several devices is unknown if any device's part is."""
     devices = figures.recording.working_devices
     means = figures.by_device.loc[devices.index]
-    idle = means["busy_mean"] <= default_thresholds().idle
+    idle = means["busy_mean"] <= figures.thresholds.idle
     return {
         "duration": figures.seconds,
         "startup": figures.margins.startup,
@@ -169,9 +168,8 @@ def latencies(groups: Groups, basis: Basis) -> pd.DataFrame:
     tables = {}
     for label, repeats in groups.items():
         if runs := [run for run in repeats if not basis.exclusion(run)]:
-            spans = pd.concat([run.spans[run.spans["error"].isna()] for run in runs], ignore_index=True)
-            spans = spans[spans["name"].map(spans["name"].value_counts()) >= REPEATED * len(runs)]
-            tables[label] = timings(spans).drop(columns="total")
+            found = timings(pd.concat([run.spans for run in runs], ignore_index=True))
+            tables[label] = found[found["count"] >= REPEATED * len(runs)].drop(columns="total")
     if not tables:
         return PlainFrame(columns=["count", "mean", "p50", "p95", "p99"])
     table = pd.concat(tables, names=["label", "span"]).swaplevel()

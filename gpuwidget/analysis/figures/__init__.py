@@ -13,6 +13,7 @@ from gpuwidget.analysis.figures.tables import Margins, margins
 from gpuwidget.analysis.figures.totals import Totals, mean_of_known
 from gpuwidget.analysis.naming import device_names, listed
 from gpuwidget.analysis.outcome import Outcome, outcome, ran_out_of_memory
+from gpuwidget.analysis.thresholds import Thresholds, default_thresholds
 from gpuwidget.analysis.timeline import Timeline
 from gpuwidget.errors import Error
 from gpuwidget.metrics import BUSY, METRICS
@@ -26,9 +27,14 @@ from gpuwidget.units import quantity
 class Figures:
     """The figures of a recording. For those of a span, give it `recording.during(span)`. NaN is unknown."""
 
-    def __init__(self, recording: Recording) -> None:
-        self.recording = recording
+    def __init__(self, recording: Recording, thresholds: Thresholds | None = None) -> None:
+        self.recording, self._thresholds = recording, thresholds
         self.timeline = Timeline(recording)
+
+    @cached_property
+    def thresholds(self) -> Thresholds:
+        """The limits that the run is judged by: those that were given, or else the site's."""
+        return self._thresholds or default_thresholds()
 
     @cached_property
     def outcome(self) -> Outcome:

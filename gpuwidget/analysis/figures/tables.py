@@ -127,14 +127,16 @@ def hotspots(timeline: Timeline) -> pd.DataFrame:
 def timings(spans: pd.DataFrame) -> pd.DataFrame:
     """A row for each span name, in order of first use: `count`, and `total`, `mean`, `p50`, `p95`, `p99` in seconds.
 
-    `total` is the time in which any span of the name was open, so overlapping ones count once.
+    `total` is the time in which any span of the name was open, so overlapping ones count once. The others are of
+    the spans that ended without an error, since a request that failed at once was not served quickly.
     """
-    edges = spans[["start", "end"]].to_numpy()
+    edges, finished = spans[["start", "end"]].to_numpy(), spans["error"].isna().to_numpy()
     rows = {}
     for name, positions in spans.groupby("name", sort=False).indices.items():
         own = edges[positions]
-        lengths = own[:, 1] - own[:, 0]
-        rows[name] = (len(own), SpanClock(own).total, lengths.mean(), *np.percentile(lengths, [50, 95, 99]))
+        lengths = (own[:, 1] - own[:, 0])[finished[positions]]
+        usual = (lengths.mean(), *np.percentile(lengths, [50, 95, 99])) if len(lengths) else [np.nan] * 4
+        rows[name] = (len(lengths), SpanClock(own).total, *usual)
     table = pd.DataFrame(
         list(rows.values()),
         index=pd.Index(list(rows), name="name", dtype=object),

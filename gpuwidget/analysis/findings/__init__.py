@@ -15,7 +15,7 @@ from gpuwidget.analysis.findings.waits import (
     with_what_python_did,
 )
 from gpuwidget.analysis.naming import device_names, listed
-from gpuwidget.analysis.thresholds import Thresholds, default_thresholds
+from gpuwidget.analysis.thresholds import Thresholds
 from gpuwidget.analysis.timeline.parts import Lane
 from gpuwidget.errors import Error
 from gpuwidget.text import printable
@@ -94,7 +94,9 @@ class Finding:
 
 def find(figures: Figures, thresholds: Thresholds | None = None) -> list[Finding]:
     """The findings of each device and rank. Those with a gain come first, the largest at the top."""
-    run = _evidence(figures, thresholds)
+    if not isinstance(thresholds, Thresholds | None):
+        raise Error(f"thresholds takes a gpuwidget.Thresholds(busy=60, ...); got {thresholds!r}.")
+    run = RunEvidence(figures, thresholds or figures.thresholds)
     seen = list(_symptoms(run))
     facts = {id_: device.facts for id_, device in run.devices.items()}
     names = device_names(list(facts.values()))
@@ -116,12 +118,6 @@ def find(figures: Figures, thresholds: Thresholds | None = None) -> list[Finding
 def in_order(findings: Sequence[Finding]) -> list[Finding]:
     """The findings sorted by their gain, and then by the importance of their code."""
     return sorted(findings, key=lambda finding: (-(finding.gain or 0), CODES.index(finding.code)))
-
-
-def _evidence(figures: Figures, thresholds: Thresholds | None) -> RunEvidence:
-    if not isinstance(thresholds, Thresholds | None):
-        raise Error(f"thresholds takes a gpuwidget.Thresholds(busy=60, ...); got {thresholds!r}.")
-    return RunEvidence(figures, thresholds or default_thresholds())
 
 
 def _symptoms(run: RunEvidence) -> Iterator[tuple[str | None, Symptom]]:
@@ -160,9 +156,9 @@ def _left_to_say(
     return left
 
 
-def why_unjudged(figures: Figures, thresholds: Thresholds | None = None) -> str | None:
+def why_unjudged(figures: Figures) -> str | None:
     """Why an empty list of findings does not mean that the run is healthy; None if it does."""
-    run = _evidence(figures, thresholds)
+    run = RunEvidence(figures, figures.thresholds)
     devices, least = run.devices.values(), run.limits.min_samples
     if not devices:
         return "There is no GPU to judge."

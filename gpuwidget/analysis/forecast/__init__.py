@@ -46,14 +46,14 @@ def forecast(
     recording, device = figures.recording, the_device(figures)
     model = model_of(recording, device)
     own = profile_of(device, model)
-    load = load_of(figures, device)
+    load, limits = load_of(figures, device), figures.thresholds
     memory = figures.memory[device.id]
     # A peak from outside the recording is the whole device's, with any neighbour's memory in it.
     peak_memory = None if device.sharing else peak_memory
     if peak_memory is not None and not math.isnan(peak_memory) and not peak_memory <= memory.held:
         memory = MemoryUse(peak_memory, peak_memory, grabbed=memory.grabbed, growth=memory.growth)
     out_of_memory = figures.ran_out_of_memory
-    full = 100 * memory.held >= Thresholds.memory_full * device.facts["mem_total"]
+    full = 100 * memory.held >= limits.memory_full * device.facts["mem_total"]
     # JAX's error does not say that memory ran out, but a full device does.
     failed = bool(recording.failure) or (full and any(recording.spans["error"].notna()))
     extrapolated = model.name != scaling.CALIBRATED_ON
@@ -78,10 +78,10 @@ def forecast(
         )
         rows[profile] = (estimate, fit)
 
-    doubt = _doubt(device, failed or out_of_memory)
+    doubt = _doubt(device, failed or out_of_memory, limits)
     notes = [
         _SIMULATED if recording.simulated else None,
-        *(_slice_notes(own, load) if own else _whole_notes(model, load, other_limit)),
+        *(_slice_notes(own, load, limits) if own else _whole_notes(model, load, other_limit)),
         _waiting_note(load),
         _memory_note(memory),
         doubt,
@@ -91,7 +91,7 @@ def forecast(
         "shared": device.contended,
         "kubernetes": bool(recording.info.get("kubernetes")),
         "extrapolated": extrapolated,
-        "saturated": _is_saturated(load) if own else None,
+        "saturated": _is_saturated(load, limits) if own else None,
         "failed": bool(failed),
         "grabbed": memory.grabbed,
         "out_of_memory": out_of_memory,
@@ -228,11 +228,11 @@ def _fit(memory: MemoryUse, profile: Profile, full: bool = False) -> str:
     return scaling.memory_fit(memory.needed, profile.mem_total, needed=full or bool(memory.framework))
 
 
-def _is_saturated(load: Load) -> bool | None:
+def _is_saturated(load: Load, limits: Thresholds) -> bool | None:
     """Whether the device was nearly always busy, with kernels that use many of its SMs. None if unknown."""
     if math.isnan(load.busy):
         return None
-    return load.working * load.busy >= _SATURATED and not 100 * load.sm_active < Thresholds.sm_active
+    return load.working * load.busy >= _SATURATED and not 100 * load.sm_active < limits.sm_active
 
 
 def _whole_notes(model: Model, load: Load, other_limit: bool) -> list[str]:
@@ -251,13 +251,13 @@ def _whole_notes(model: Model, load: Load, other_limit: bool) -> list[str]:
     return notes
 
 
-def _slice_notes(own: Profile, load: Load) -> list[str]:
+def _slice_notes(own: Profile, load: Load, limits: Thresholds) -> list[str]:
     if math.isnan(load.busy):
         return [
             f"Relative to {own.name}, whose activity is unknown, so the ranges run from no slowdown to the most "
             "that its size allows. On an A100 or A30, record with dcgm=True (--dcgm) to narrow them."
         ]
-    larger = "A larger one would be faster." if _is_saturated(load) else "Part of it went unused."
+    larger = "A larger one would be faster." if _is_saturated(load, limits) else "Part of it went unused."
     return [
         f"A rough estimate, relative to {own.name}, which was {100 * load.working * load.busy:.0f} % busy.",
         larger,
@@ -281,14 +281,14 @@ def _memory_note(memory: MemoryUse) -> str | None:
     return memory.framework and f"Memory is what {memory.framework} needed, not what it held."
 
 
-def _doubt(device: SampledDevice, failed: bool) -> str | None:
+def _doubt(device: SampledDevice, failed: bool, limits: Thresholds) -> str | None:
     if failed:
         return "The program failed, perhaps before it reached its usual load and memory."
     if device.contended:
         return (
             "Other processes worked on the GPU too, so it rests on your processes' share of the time alone."
         )
-    if device.count < Thresholds.min_samples:
+    if device.count < limits.min_samples:
         return f"It rests on only {device.count} sample(s), which may miss the usual load and the peak of memory."
     return None
 

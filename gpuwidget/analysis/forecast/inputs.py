@@ -7,7 +7,6 @@ import numpy as np
 from gpuwidget.analysis.figures import Figures
 from gpuwidget.analysis.forecast.scaling import Load
 from gpuwidget.analysis.naming import listed
-from gpuwidget.analysis.thresholds import Thresholds
 from gpuwidget.analysis.timeline.devices import SampledDevice
 from gpuwidget.errors import Error
 from gpuwidget.profiles import MODELS, PROFILE, Model, Profile, family_models, find_model
@@ -20,7 +19,9 @@ def the_device(figures: Figures) -> SampledDevice:
     """The one GPU or slice that worked. Idle ones beside it, as in a log of a whole node, are no obstacle."""
     candidates = figures.timeline.devices
     if len(candidates) > 1:
-        working = [device for device in candidates if not device.series("busy").mean <= Thresholds.idle]
+        working = [
+            device for device in candidates if not device.series("busy").mean <= figures.thresholds.idle
+        ]
         candidates = working or candidates[:1]
     if not candidates:
         raise Error("There is no forecast, because the recording has no GPU.")
@@ -82,7 +83,7 @@ def load_of(figures: Figures, device: SampledDevice) -> Load:
         raise Error("A forecast needs the GPU's utilization, and this recording has none.")
     # Suspensions and the pauses between cells are no part of the run, and would make a slice look less slow.
     busy = busy.where(figures.timeline.counted.share(busy.elapsed, busy.dt) > 0.5)
-    active = busy.values > Thresholds.idle
+    active = busy.values > figures.thresholds.idle
     if not active.any():
         raise Error("There is no forecast, because the GPU was idle. Record it while it works.")
     moments = busy.elapsed[active]

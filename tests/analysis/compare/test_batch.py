@@ -55,3 +55,10 @@ def test_runs_that_show_no_slope_give_no_estimate(other, cause):
     assert "largest batch" not in repr(comparison)
     with pytest.raises(gw.Error, match=cause):
         comparison.largest_batches()
+
+
+def test_the_sites_threshold_decides_how_much_memory_is_left_spare(tmp_path, monkeypatch):
+    use_site(monkeypatch, tmp_path, "offer = []\n[thresholds]\nmemory_full = 50")
+    table = gw.compare(tagged(32, 6), tagged(64, 10)).largest_batches()
+    assert table["largest_batch"]["whole"] == int((table["memory"]["whole"] / GIB / 2 - 2) * 8)
+    assert "with 50 % of the device spare" in table.attrs["notes"][0]

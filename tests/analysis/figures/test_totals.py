@@ -120,6 +120,18 @@ def test_overlapping_spans_of_one_name_count_once():
     assert "step 4 10.0 s 10.0 s" in " ".join(summary_text(recording).split())
 
 
+def test_a_failed_span_counts_only_towards_the_total_time():
+    served = [span("request", n, n + 0.5) for n in range(6)]
+    failed = [span("request", n, n + 0.1) | {"error": "OSError"} for n in range(10, 20)]
+    recording = run({gpu(): {}}, spans=[*served, *failed, span("save", 30, 40) | {"error": "OSError"}])
+    table = recording.timings()
+    assert table.loc["request"].tolist() == pytest.approx([6, 4, 0.5, 0.5, 0.5, 0.5])
+    assert table.loc["save"].tolist() == pytest.approx([0, 10, *[np.nan] * 4], nan_ok=True)
+    text = " ".join(summary_text(recording).split())
+    assert "request 6 + 10 failed 4.00 s" in text
+    assert "save 1 failed 10.0 s" in text
+
+
 def test_timings_give_percentiles_in_order_of_first_use():
     steps = [span("step", 2 * n, 2 * n + (1.5 if n % 10 == 9 else 0.5)) for n in range(50)]
     table = run({gpu(): {}}, spans=[*steps, span("evaluate", 100, 110)]).timings()

@@ -16,6 +16,7 @@ from gpuwidget.offers.partitions import Partition
 from gpuwidget.profiles import MODELS
 from gpuwidget.units import GIB, MIB
 from tests.analysis.runs import gpu, one, run, sliced
+from tests.analysis.studies import use_site
 
 MISO = Path(__file__).parents[3] / "benchmarks/forecast/mig-runtimes.csv"
 
@@ -395,3 +396,22 @@ def test_a_slice_that_ran_out_of_memory_rules_out_its_size():
 def test_runs_that_give_no_curve_are_refused(other, time, cause):
     with pytest.raises(gw.Error, match=cause):
         forecast_from_runs({"a": [one(**LOAD)], "b": [other]}, {"a": 1.0, "b": time})
+
+
+def test_a_forecast_goes_by_the_sites_thresholds(tmp_path, monkeypatch):
+    def use(threshold):
+        use_site(monkeypatch, tmp_path, f"offer = []\n[thresholds]\n{threshold}")
+
+    whole = one(**LOAD | {"mem_used": 30 * GIB})
+    on_slice = run(dict.fromkeys(sliced(), LOAD | {"gpu_util": 99, "sm_active": 60}))
+    assert (whole.forecast()["memory"]["3g.20gb"], whole.forecast().attrs["doubtful"]) == ("may fit", False)
+    assert on_slice.forecast().attrs["saturated"] is True
+    use("memory_full = 70")
+    assert whole.forecast()["memory"]["3g.20gb"] == "unlikely"
+    use("min_samples = 200")
+    assert whole.forecast().attrs["doubtful"] is True
+    use("sm_active = 70")
+    assert on_slice.forecast().attrs["saturated"] is False
+    use("idle = 80")
+    with pytest.raises(gw.Error, match="the GPU was idle"):
+        whole.forecast()
