@@ -6,6 +6,7 @@ import pandas as pd
 
 import gpuwidget as gw
 from gpuwidget.devices import Device
+from tests.analysis.runs import counted
 
 
 def job(label, **info):
@@ -18,7 +19,7 @@ def job(label, **info):
         for second in range(1, 61)
         for device in devices
     ]
-    return gw.Recording.build(pd.DataFrame(rows), devices, label=label, info=info)
+    return gw.Recording.build(pd.DataFrame(rows), devices, label=label, info=info, work=counted([50] * 60))
 
 
 def test_they_count_in_the_cost_and_make_the_energy_partial():
