@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -18,9 +18,13 @@ from gpuwidget.recording.model import Recording
 def started(recording: Recording) -> pd.Timestamp | None:
     """When the run began, in UTC. It is None for a log without dates."""
     first = next(blocks(recording, "samples", ["time", "elapsed"]), None)
-    if first is None or pd.isna(first["time"].iloc[0]) or pd.isna(first["elapsed"].iloc[0]):
+    if (
+        first is None
+        or pd.isna(time := first["time"].array[0])
+        or pd.isna(elapsed := first["elapsed"].array[0])
+    ):
         return None
-    start: pd.Timestamp = first["time"].iloc[0] - pd.Timedelta(seconds=first["elapsed"].iloc[0])
+    start: pd.Timestamp = time - pd.Timedelta(seconds=elapsed)
     return start.round("s")
 
 
@@ -49,10 +53,9 @@ def working_facts(recording: Recording) -> list[dict[str, Any]]:
     ]
 
 
-def charged_facts(recording: Recording) -> list[dict[str, Any]]:
-    """The devices that a run pays for. Each GPU of the job that no sampler could see is taken to be like the last."""
-    facts = working_facts(recording)
-    return facts + facts[-1:] * int(recording.info.get("unseen_gpus", 0))
+def charged_facts(recording: Recording, working: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The devices that a run pays for: the `working` ones, and one like the last for each that no sampler saw."""
+    return working + working[-1:] * int(recording.info.get("unseen_gpus", 0))
 
 
 def model_name(facts: Mapping[str, Any]) -> str | None:
@@ -64,7 +67,12 @@ def model_name(facts: Mapping[str, Any]) -> str | None:
 
 def hardware(recording: Recording) -> str:
     """The run's devices in a few words, such as "8 × H100 80GB" or "3g.20gb of A100 40GB"."""
-    counts = Counter(_kind(facts) for facts in charged_facts(recording))
+    return hardware_of(charged_facts(recording, working_facts(recording)))
+
+
+def hardware_of(devices: Iterable[Mapping[str, Any]]) -> str:
+    """As `hardware`, from the facts of the devices that a run pays for."""
+    counts = Counter(map(_kind, devices))
     return " + ".join(f"{n} × {kind}" if n > 1 else kind for kind, n in counts.items()) or "no GPU"
 
 

@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Literal
 
 from gpuwidget.analysis.compare.groups import Groups
-from gpuwidget.analysis.description import charged_facts, model_name
+from gpuwidget.analysis.description import charged_facts, model_name, working_facts
 from gpuwidget.analysis.naming import listed
 from gpuwidget.errors import Error
 from gpuwidget.offers import Site, current_site, site_file
@@ -38,7 +38,9 @@ def prices(groups: Groups, rates: Mapping[str, float] | None) -> Prices:
     site = current_site().for_job_of_at_least(max(seconds.values(), default=0))
     offered, unoffered, lines, matched = {}, [], {}, False
     for label, runs in groups.items():
-        devices = [(model_name(facts), _profile(facts)) for facts in charged_facts(runs[0])]
+        devices = [
+            (model_name(facts), _profile(facts)) for facts in charged_facts(runs[0], working_facts(runs[0]))
+        ]
         offers = [site.offer(model, None if profile == "whole" else profile) for model, profile in devices]
         if any(
             not offer and site.offers_for(model) for offer, (model, _) in zip(offers, devices, strict=True)
@@ -88,4 +90,4 @@ def _given(rates: Mapping[str, float], groups: Groups) -> dict[str, float]:
 
 
 def _profiles(run: Recording) -> list[str]:
-    return [_profile(facts) for facts in charged_facts(run)]
+    return [_profile(facts) for facts in charged_facts(run, working_facts(run))]

@@ -125,7 +125,9 @@ def _figures_of(figures: Figures) -> dict[str, float]:
         "wind_down": figures.margins.wind_down,
         "suspended": figures.timeline.suspended.total,
         "gpu_share": figures.gpu_share,
-        "runs_per_board": _runs_per_board(figures.gpu_shares),
+        "runs_per_board": _runs_per_board(
+            pd.Series([facts["gpu_share"] for facts in figures.charged], dtype=float)
+        ),
         **{name: figures.mean(name) for name in ("busy", "sm_active", "tensor_active", "dram_active")},
         "sm_count": devices["sm_count"].sum(skipna=False, min_count=1),
         "active_sms": (means["sm_active_mean"] / 100 * devices["sm_count"]).sum(skipna=False, min_count=1),

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,11 +11,12 @@ import pandas as pd
 from gpuwidget.analysis.description import charged_facts
 from gpuwidget.analysis.figures.memory import MemoryUse, memory_by_device
 from gpuwidget.analysis.figures.tables import Margins, margins
-from gpuwidget.analysis.figures.totals import Totals, mean_of_known
+from gpuwidget.analysis.figures.totals import Totals, column, mean_of_known
 from gpuwidget.analysis.naming import device_names, listed
 from gpuwidget.analysis.outcome import Outcome, outcome, ran_out_of_memory
 from gpuwidget.analysis.thresholds import Thresholds, default_thresholds
 from gpuwidget.analysis.timeline import Timeline
+from gpuwidget.analysis.timeline.samples import busy_of
 from gpuwidget.errors import Error
 from gpuwidget.metrics import BUSY, METRICS
 from gpuwidget.recording.blocks import has_values, row_count
@@ -89,8 +91,7 @@ class Figures:
     def by_device(self) -> pd.DataFrame:
         """As `summary`, with `busy_mean`, and with only the program's own part of a shared device's values."""
         table = self._table(self._whole_run)
-        first, second = (table[f"{name}_mean"] for name in BUSY)
-        return table.assign(busy_mean=first.fillna(second))
+        return table.assign(busy_mean=busy_of(*(table[f"{name}_mean"].to_numpy() for name in BUSY)))
 
     @cached_property
     def overall(self) -> dict[str, float | None]:
@@ -116,7 +117,9 @@ class Figures:
 
     def mean(self, metric: str) -> float:
         """The mean over time and over the working devices that report the metric, or "busy"."""
-        return mean_of_known(self.by_device[f"{metric}_mean"].to_numpy()[self._working])
+        return mean_of_known(
+            column(self._whole_run.by_device(self._working, self.recording.duration)[0], metric)
+        )
 
     @cached_property
     def memory(self) -> dict[str, MemoryUse]:
@@ -124,14 +127,14 @@ class Figures:
         return memory_by_device(self.timeline)
 
     @cached_property
-    def gpu_shares(self) -> "pd.Series[float]":
-        """The share of a GPU of each device that the run pays for."""
-        return pd.Series([facts["gpu_share"] for facts in charged_facts(self.recording)], dtype=float)
+    def charged(self) -> list[dict[str, Any]]:
+        """The facts of each device that the run pays for."""
+        return charged_facts(self.recording, [device.facts for device in self.timeline.devices])
 
     @property
     def gpu_share(self) -> float:
         """How many GPUs the run pays for. It is unknown if any device's share is."""
-        return float(self.gpu_shares.sum(skipna=False, min_count=1))
+        return math.fsum(facts["gpu_share"] for facts in self.charged) if self.charged else math.nan
 
     @property
     def gpu_hours(self) -> float:

@@ -105,12 +105,12 @@ class Totals:
         `sm_active` and `busy` are the means of the devices that report them, `peak_memory` is the fullest
         device's, and `energy` is the sum, known only if every device's part is.
         """
-        means, peaks = (table.T for table in self.by_device(devices, seconds))
+        means, peaks = self.by_device(devices, seconds)
         figures = {
-            "sm_active": mean_of_known(means[COLUMN["sm_active"]]),
-            "busy": mean_of_known(busy_of(*(means[COLUMN[name]] for name in BUSY))),
-            "peak_memory": np.fmax.reduce(peaks[COLUMN["mem_used"]], initial=np.nan),
-            "energy": means[_ENERGY].sum() if means.shape[1] else np.nan,
+            "sm_active": mean_of_known(column(means, "sm_active")),
+            "busy": mean_of_known(column(means, "busy")),
+            "peak_memory": np.fmax.reduce(column(peaks, "mem_used"), initial=np.nan),
+            "energy": column(means, "energy").sum() if len(means) else np.nan,
         }
         return {name: None if np.isnan(value) else float(value) for name, value in figures.items()}
 
@@ -118,6 +118,11 @@ class Totals:
         """The energy of one unit of work, given that these are the totals of `seconds` of work at that rate."""
         joules = self.overall(devices, seconds)["energy"]
         return joules / (seconds * rate) if joules is not None and seconds * rate > 0 else np.nan
+
+
+def column(table: Floats, metric: str) -> Floats:
+    """Each device's value of a metric, or of "busy", from a table of `Totals.by_device`."""
+    return busy_of(*(column(table, name) for name in BUSY)) if metric == "busy" else table[:, COLUMN[metric]]
 
 
 def mean_of_known(values: Floats) -> float:

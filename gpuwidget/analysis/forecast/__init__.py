@@ -12,7 +12,7 @@ from gpuwidget.analysis.figures import Figures
 from gpuwidget.analysis.figures.memory import MemoryUse
 from gpuwidget.analysis.findings import Finding, find, to_mend_first
 from gpuwidget.analysis.forecast import scaling
-from gpuwidget.analysis.forecast.advice import advised
+from gpuwidget.analysis.forecast.advice import Option, advised
 from gpuwidget.analysis.forecast.inputs import load_of, model_of, profile_of, the_device
 from gpuwidget.analysis.forecast.scaling import Estimate, Load
 from gpuwidget.analysis.naming import listed
@@ -76,7 +76,7 @@ def forecast(
             if profile == own and not memory.growth
             else _fit(memory, profile, full)
         )
-        rows[profile] = (estimate, fit)
+        rows[profile.name] = Option(*estimate, fit, model.share(profile.name) or math.nan)
 
     doubt = _doubt(device, failed or out_of_memory, limits)
     notes = [
@@ -98,8 +98,9 @@ def forecast(
         "growing": bool(memory.growth),
         "mend_first": (wait := to_mend_first(find(figures) if findings is None else findings)) and wait.cause,
     }
-    table = _table(rows, model, own, notes, facts)
-    return advised(table, model, site or current_site(), memory.held, figures.seconds)
+    return advised(
+        rows, _attrs(model, own, notes, facts), model, site or current_site(), memory.held, figures.seconds
+    )
 
 
 def forecast_from_runs(
@@ -131,9 +132,11 @@ def forecast_from_runs(
         known = scaling.from_times(sizes, _stretch(model, profile), extrapolated=extrapolated)
         known = Estimate(*[measured[profile]] * 3) if profile in measured else known
         fit = "fits" if profile.mem_total >= large_enough and not memory.growth else _fit(memory, profile)
-        rows[profile] = (
-            Estimate(*(time / measured[own] for time in known)),
+        rows[profile.name] = Option(
+            *Estimate(*(time / measured[own] for time in known)),
             "unlikely" if profile.mem_total <= too_small else fit,
+            model.share(profile.name) or math.nan,
+            measured=profile in measured,
         )
 
     names = {profile: profile.name if profile else "the whole GPU" for profile in measured}
@@ -157,10 +160,10 @@ def forecast_from_runs(
     shared = any(the_device(run).contended for _, run in each)
     facts |= {"untimed": untimed, "shared": shared, "doubtful": untimed or shared}
     facts["kubernetes"] = any(run.recording.info.get("kubernetes") for _, run in each)
-    table = _table(rows, model, own, notes, facts)
-    table["measured"] = [profile in measured for profile in rows]
     seconds = max(run.seconds for profile, run in each if profile == own)
-    return advised(table, model, site or current_site(), memory.held, seconds)
+    return advised(
+        rows, _attrs(model, own, notes, facts), model, site or current_site(), memory.held, seconds
+    )
 
 
 def recommend(table: pd.DataFrame) -> str:
@@ -183,19 +186,10 @@ def recommendation(
     return None if table.attrs["doubtful"] else recommend(table)
 
 
-def _table(
-    rows: Mapping[Profile, tuple[Estimate, str]],
-    model: Model,
-    own: Profile | None,
-    notes: Sequence[Any],
-    facts: Mapping[Any, Any],
-) -> pd.DataFrame:
-    table = pd.DataFrame(
-        [(*estimate, fit, model.share(profile.name)) for profile, (estimate, fit) in rows.items()],
-        index=pd.Index([profile.name for profile in rows], name="profile"),
-        columns=[*Estimate._fields, "memory", "gpu_share"],
-    )
-    table.attrs = {
+def _attrs(
+    model: Model, own: Profile | None, notes: Sequence[Any], facts: Mapping[str, Any]
+) -> dict[str, Any]:
+    return {
         **dict.fromkeys(("doubtful", "failed", "grabbed", "growing", "out_of_memory", "untimed"), False),
         "shared": False,
         "kubernetes": False,
@@ -205,7 +199,6 @@ def _table(
         "baseline": own.name if own else "whole",
         "notes": [*filter(None, notes), *[_ESTIMATED] * model.estimated, _CONFIRM],
     }
-    return table
 
 
 def _stretch(model: Model, profile: Profile | None) -> float:

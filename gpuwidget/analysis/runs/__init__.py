@@ -12,10 +12,10 @@ from gpuwidget.analysis.plain_frame import PlainFrame
 from gpuwidget.analysis.runs.row import run_row
 from gpuwidget.analysis.runs.row_cache import Row, RowCache
 from gpuwidget.analysis.runs.search import find_runs
-from gpuwidget.analysis.thresholds import default_thresholds
+from gpuwidget.analysis.thresholds import Thresholds, default_thresholds
 from gpuwidget.errors import Error, cause_of
 from gpuwidget.loading import PathLike, find_journal, load
-from gpuwidget.offers import current_site
+from gpuwidget.offers import current_site, using_site
 from gpuwidget.progress import with_progress
 from gpuwidget.text import is_url, valid_text
 
@@ -52,9 +52,10 @@ def runs(source: PathLike | Iterable[PathLike] = ".", by: str | None = None) -> 
         gw.runs("sweep").sort_values("saving", ascending=False)
         gw.runs("/shared/gpu-jobs", by="user")
     """
-    paths, site = _paths(source), current_site()
-    cache = RowCache(repr((site.offers, site.currency, default_thresholds())))
-    rows = [_row(path, cache) for path in with_progress(paths, "Reading runs")]
+    paths, site, thresholds = _paths(source), current_site(), default_thresholds()
+    cache = RowCache(repr((site.offers, site.currency, thresholds)))
+    with using_site(site):  # Otherwise each run's forecast would read the site file again.
+        rows = [_row(path, cache, thresholds) for path in with_progress(paths, "Reading runs")]
     tags = dict.fromkeys(name for row in rows for name in row if name not in COLUMNS)
     table = pd.DataFrame(rows, columns=[*COLUMNS, *tags], dtype=object).astype(dict.fromkeys(_NUMBERS, float))
     table = table.assign(
@@ -111,10 +112,10 @@ def _paths(source: PathLike | Iterable[PathLike]) -> list[Path]:
     return list({path.absolute(): path for path in found}.values())
 
 
-def _row(path: Path, cache: RowCache) -> Row:
+def _row(path: Path, cache: RowCache, thresholds: Thresholds) -> Row:
     try:
         file = (find_journal(path) or path).absolute()
-        row = cache.row(file, lambda file: run_row(load(file)))
+        row = cache.row(file, lambda file: run_row(load(file, lazy=True), thresholds))
     except Exception as error:  # whatever is wrong with one file must not end the listing
         reason = str(error) if isinstance(error, Error) else f"Cannot read {path}: {cause_of(error)}."
         row = {
