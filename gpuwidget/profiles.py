@@ -7,6 +7,7 @@ Its names are from NVIDIA's MIG user guide and mig-parted, its figures from publ
 import math
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from gpuwidget.devices import short_name
@@ -134,7 +135,7 @@ MODELS = (
 def family_models(name: str | None) -> list[Model]:
     """Every model that a device's name could mean, the likeliest first. A size or a profile in it narrows them."""
     board, _, profile = (name or "").partition(" MIG ")
-    models = _family(board)
+    models = list(_family(board))
     if size := _NAMED_SIZE.search(board):
         models = _of_size(models, int(size[1]) * GIB)[:1]
     return [model for model in models if model.offers(profile)] or models
@@ -189,11 +190,12 @@ def kubernetes_resource(profile: str) -> str:
     return "nvidia.com/gpu" if profile == "whole" else f"nvidia.com/mig-{profile.replace('+', '.')}"
 
 
-def _family(board: str) -> list[Model]:
-    return [model for model in MODELS if re.search(model.pattern, board, re.IGNORECASE)]
+@lru_cache(maxsize=64)
+def _family(board: str) -> tuple[Model, ...]:
+    return tuple(model for model in MODELS if re.search(model.pattern, board, re.IGNORECASE))
 
 
-def _of_size(models: list[Model], size: float) -> list[Model]:
+def _of_size(models: Iterable[Model], size: float) -> list[Model]:
     near = [model for model in models if abs(size / model.mem_total - 1) < _SAME_SIZE]
     return sorted(near, key=lambda model: abs(size - model.mem_total))
 

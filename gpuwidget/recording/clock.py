@@ -1,6 +1,7 @@
 """`SpanClock`: a set of stretches of time, and how much of any row lies inside them."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -52,7 +53,7 @@ class SpanClock:
     def __call__(self, elapsed: "pd.Series[float] | Floats") -> Floats:
         return np.asarray(np.interp(elapsed, self._edges, self._spent))
 
-    @property
+    @cached_property
     def spans(self) -> Floats:
         """A row of start and end for each stretch in which the clock runs, with touching spans joined."""
         starts, ends = self._edges.reshape(-1, 2).T

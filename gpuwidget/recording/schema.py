@@ -164,7 +164,7 @@ def _given_columns(table: Any, schema: Mapping[str, str]) -> tuple[Mapping[str, 
 @cache
 def _empty(schema: tuple[tuple[str, str], ...]) -> pd.DataFrame:
     """An empty table to copy. Most of a live panel's tables are empty, and a copy costs far less than a new frame."""
-    return _frame({}, 0, dict(schema), None)
+    return _frame({}, 0, dict(schema), None).copy()  # The first copy joins the columns of each type.
 
 
 def _frame(

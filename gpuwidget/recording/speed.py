@@ -87,7 +87,7 @@ def rows_by_unit(work: "pd.DataFrame") -> dict[str, WorkRows]:
         return {}
     rows = np.empty(len(work), WORK_ROW)
     for name in _NUMBERS:
-        rows[name] = work[name]
+        rows[name] = work[name].to_numpy()
     rows["source"], rows["sharers"] = _for_each_text(work["source"], _source_number), 1
     rows["process"] = _for_each_text(work["node"], lambda node: process_key(node, 0))
     rows["process"] += work["pid"].to_numpy(np.int64)

@@ -8,7 +8,6 @@ from gpuwidget.analysis.description import model_name
 from gpuwidget.analysis.findings.evidence import CpuUse, DeviceEvidence, RunEvidence
 from gpuwidget.analysis.naming import listed
 from gpuwidget.analysis.timeline.parts import Lane
-from gpuwidget.offers import current_site
 from gpuwidget.profiles import find_model
 
 PREPROCESS = "or preprocess ahead of time or on the GPU."
@@ -80,7 +79,7 @@ def _smaller_device(device: DeviceEvidence) -> str | None:
     # The forecast says where a run on a slice could go.
     if facts["kind"] == "slice" or needed > _LARGEST_SLICE * facts["mem_total"]:
         return None
-    site, model = current_site(), find_model(facts["name"], facts["mem_total"], facts["profiles"])
+    site, model = device.run.site, find_model(facts["name"], facts["mem_total"], facts["profiles"])
     if offers := site.offers_for(model_name(facts)):
         too_small = {one.name for one in model.profiles if one.mem_total < needed} if model else set()
         whole = {model.profiles[-1].name} if model else set()

@@ -9,6 +9,7 @@ from gpuwidget.analysis.figures import Figures
 from gpuwidget.analysis.figures.memory import MemoryUse
 from gpuwidget.analysis.thresholds import Thresholds
 from gpuwidget.analysis.timeline.devices import SampledDevice, Series
+from gpuwidget.offers import Site, current_site
 from gpuwidget.recording.blocks import gathered
 from gpuwidget.recording.clock import Floats, SpanClock
 
@@ -71,6 +72,11 @@ class RunEvidence:
         at_lines = SpanClock.covering_all((rows["elapsed"], rows["dt"]) for rows in own).total
         return max(0.0, self.figures.seconds - at_lines) if len(stacks.rows) else 0.0
 
+    @cached_property
+    def site(self) -> Site:
+        """The site's offers. Looking them up reads its file, which is too slow to do for each device."""
+        return current_site()
+
     def why_missing(self, device: str, metric: str) -> str | None:
         """The reason that the sampler gave for a metric's absence."""
         return self._reasons.get((device, metric))
@@ -104,7 +110,7 @@ class RunEvidence:
     def _hosts(self) -> dict[Any, Floats]:
         numbers = ("elapsed", "dt", "cpu", "cpu_busiest", "cores")
         host = gathered(self.recording, "host", ["node", *numbers])
-        table = np.column_stack([host[name] for name in numbers])
+        table = np.column_stack([host[name].to_numpy() for name in numbers])
         known = ~np.isnan(table[:, 2])
         groups = {node: rows[known[rows]] for node, rows in host.groupby("node").indices.items()}
         return {node: table[rows] for node, rows in groups.items() if len(rows)}

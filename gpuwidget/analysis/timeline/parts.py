@@ -98,7 +98,9 @@ class _Split:
         lane.evaluating, lane.metered = evaluating, bool(len(busy.dt))
 
         # Evaluation is a part of its own, whatever the GPU and Python do meanwhile.
-        training = counted.within(SpanClock(evaluating.gaps(counted.start, counted.end)))
+        training = counted
+        if evaluating.total:
+            training = counted.within(SpanClock(evaluating.gaps(counted.start, counted.end)))
         judged = training.within(SpanClock.covering(busy.elapsed, busy.dt)) if lane.metered else training
         lane.unobserved = training.total - (judged.total if lane.metered or len(lane.stack_rows) else 0)
         self._training_seconds, self._judged = training.total, judged

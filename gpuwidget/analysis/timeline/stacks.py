@@ -99,7 +99,7 @@ class Stacks:
             self._kinds = np.concatenate([self._kinds, np.array(new, STACK_ROW)])
         rows: StackRows = self._kinds.take(np.array([self._numbers[kind] for kind in kinds])[places])
         for name in ("elapsed", "dt", "seconds"):
-            rows[name] = block[name]
+            rows[name] = block[name].to_numpy()
         return rows
 
     def _first_row(self, kind: tuple[Any, ...]) -> tuple[Any, ...]:
