@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from gpuwidget.analysis.timeline import Timeline
 from gpuwidget.units import GIB
 from tests.analysis.runs import counted, gpu, run, sliced, stacked
 
@@ -232,3 +233,9 @@ def test_time_that_does_not_count_does_not_flatter_a_slice(pause):
 def test_a_copy_to_the_gpu_long_before_the_training_does_not_make_it_look_underused():
     busy = np.repeat([0, 40, 0, 95], [2, 2, 56, 60])
     assert run({gpu(): {"gpu_util": busy}}, work=training(60, 60)).findings() == []
+
+
+def test_a_process_that_sent_both_stacks_and_work_is_listed_once():
+    work = counted([10] * 120) + counted([10] * 120, pid=2)
+    recording = run({gpu(): {"gpu_util": 90}}, stacks=stacked({ITEM: 1}), work=work)
+    assert Timeline(recording)._reporters == [("n0", 1, None), ("n0", 2, None)]
