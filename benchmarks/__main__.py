@@ -18,6 +18,7 @@ NAMES = (
     "browser",
     "server",
     "storage",
+    "week",
     "cluster",
     "logs",
     "findings",

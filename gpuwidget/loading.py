@@ -3,8 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -23,6 +22,8 @@ from gpuwidget.text import is_url, valid_text
 PathLike = str | os.PathLike[str]
 LARGEST_PIPE = 2 << 30
 """The bytes after which a pipe is taken to be endless."""
+LONG_JOURNAL = 30 << 20
+"""The bytes beyond which a journal's tables are worth keeping on disk."""
 
 
 def load(
@@ -61,7 +62,7 @@ def load(
         start: Where to begin on a server: "-2h", a date and time (local unless it has a zone), or a Unix time.
             The default is 15 days before `end`.
         end: Where to stop on a server, in the same forms. The default is now.
-        lazy: Leave the long tables of a sealed recording on disk. Its methods then go through them in little memory,
+        lazy: Leave the long tables of a recording on disk. Its methods then go through them in little memory,
             and an attribute such as `samples` reads its table whole on first use. The file stays open.
 
     Raises:
@@ -140,14 +141,21 @@ def _load_own(path: Path, *, lazy: bool) -> Recording | None:
     if journal := find_journal(path):
         try:
             with journal.open("rb") as file:
-                recording = journal_reader.read_journal(files.chunks(file), str(journal))
+                recording = _read_journal(files.chunks(file), journal, lazy=lazy)
             running = recording.interrupted and is_being_written(journal, state_at_both_ends(journal))
-            return replace(recording, running=running)
+            return changed(recording, running=running)
         except FileNotFoundError:
             pass  # it was sealed just now
     if path.is_dir() or not (_starts(path, storage.MAGIC) or path.suffix == ".parquet"):
         return None
     return storage.read_lazily(path) if lazy else storage.read_parquet(path)
+
+
+def _read_journal(chunks: Iterable[bytes], path: Path, *, lazy: bool) -> Recording:
+    if lazy and path.stat().st_size > LONG_JOURNAL:
+        with suppress(OSError):  # A full disk may be why the run was never sealed, and it must still open.
+            return storage.read_journal_lazily(chunks, path)
+    return journal_reader.read_journal(chunks, str(path))
 
 
 def _starts(path: Path, magic: bytes) -> bool:

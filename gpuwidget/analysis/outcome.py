@@ -4,6 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from gpuwidget import out_of_memory
+from gpuwidget.recording.blocks import blocks
 from gpuwidget.recording.info import RunInfo
 from gpuwidget.recording.model import Recording
 
@@ -51,9 +52,12 @@ def outcome(recording: Recording) -> Outcome:
     info = recording.info
     if "excerpt" in info and not info.get("failure"):
         # Among many spans of one name, an error in the last is the one that stopped the work.
-        errors = recording.spans["error"][recording.spans["name"] == info["excerpt"]]
-        if len(errors) and errors.iloc[-1]:
-            info = info | {"failure": errors.iloc[-1]}
+        error = None
+        for spans in blocks(recording, "spans", ["name", "error"]):
+            if len(errors := spans["error"][spans["name"] == info["excerpt"]]):
+                error = errors.iloc[-1]
+        if isinstance(error, str) and error:
+            info = info | {"failure": error}
     return outcome_from(info, cut_short=recording.interrupted, running=recording.running)
 
 
@@ -98,4 +102,5 @@ def _of_failure(failure: str, info: RunInfo) -> Outcome:
 
 def ran_out_of_memory(recording: Recording) -> bool:
     """Whether the program, or any cell or span of it, failed for lack of GPU memory."""
-    return outcome(recording).out_of_gpu_memory or bool(recording.spans["error"].isin(OUT_OF_MEMORY).any())
+    errors = (spans["error"] for spans in blocks(recording, "spans", ["error"]))
+    return outcome(recording).out_of_gpu_memory or any(some.isin(OUT_OF_MEMORY).any() for some in errors)

@@ -13,6 +13,7 @@ from gpuwidget.masking import mask_code
 from gpuwidget.recording.blocks import gathered
 from gpuwidget.recording.excerpt import UNWINDING_SECONDS, excerpt_between
 from gpuwidget.recording.model import Recording
+from gpuwidget.recording.schema import SPANS
 from gpuwidget.units import MIB, quantity
 
 _LAST_SECONDS = 10.0
@@ -112,7 +113,8 @@ def _cause(recording: Recording, ended: Outcome, host: _Level, gpu: _Level) -> s
 
 def _running(recording: Recording) -> str | None:
     """The cell and the innermost span that were open at the end, or that had just failed."""
-    spans = recording.spans
+    recent = recording.duration - _LAST_SECONDS
+    spans = gathered(recording, "spans", list(SPANS), lambda rows: rows["end"] >= recent)
     margin = np.where(spans["error"].notna(), _LAST_SECONDS, 0.001)
     open_ = spans[spans["end"] >= recording.duration - margin].sort_values("start", kind="stable")
     is_cell, parts = open_["kind"] == "cell", []

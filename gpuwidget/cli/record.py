@@ -1,7 +1,6 @@
 """`gpuwidget record`: records around a command, for a while, or until interrupted."""
 
 import errno
-import math
 import os
 import shutil
 import signal
@@ -23,11 +22,7 @@ from gpuwidget.progress import progress
 from gpuwidget.threads import one_blas_thread, start_thread
 
 if TYPE_CHECKING:
-    from gpuwidget.recording.model import Recording
     from gpuwidget.recording.recorder import Recorder
-
-_SUMMARY_BYTES_PER_ROW = {"samples": 60, "host": 100, "spans": 400, "processes": 400, "allocator": 400}
-"""About the most that a row on disk adds to a summary's peak memory. Work and stacks are added up as they are read."""
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -177,23 +172,6 @@ def _terminated(received: Collection[int]) -> bool:
     return any(signal.getsignal(number) != signal.SIG_IGN for number in ending)
 
 
-def closing_words(recording: "Recording") -> str:
-    """The brief summary, unless making it could take the job over its memory limit and so fail the job."""
-    from gpuwidget.recording.blocks import is_unread, row_count
-    from gpuwidget.report.summary import summary_text
-
-    needed = sum(
-        size * row_count(recording, table)
-        for table, size in _SUMMARY_BYTES_PER_ROW.items()
-        if is_unread(recording, table)
-    )
-    if needed > recording.info.get("memory_limit", math.inf) / 2:
-        return (
-            "The run is too long to summarise within this job's memory. Use `gpuwidget summary` on the file."
-        )
-    return summary_text(recording, brief=True)
-
-
 def _finish(
     recorder: "Recorder", *, interrupted: bool, status: int | None = None, time_was_up: bool = False
 ) -> None:
@@ -207,7 +185,9 @@ def _finish(
         )
         with one_blas_thread(), progress(f"Sealing {recorder.path.name}"):
             recording = recorder.stop()
-        click.echo(closing_words(recording), err=True)
+        from gpuwidget.report.summary import summary_text  # numpy must first be loaded with one thread
+
+        click.echo(summary_text(recording, brief=True), err=True)
         if recorder.path.exists():
             tell(f"Saved {recorder.path}")
     except Exception as error:

@@ -81,13 +81,22 @@ def blocks(recording: Recording, table: str, columns: Sequence[str]) -> Blocks:
     return filter(len, rows.read(columns) if isinstance(rows, UnreadTable) else [rows])
 
 
-def gathered(recording: Recording, table: str, columns: Sequence[str]) -> pd.DataFrame:
-    """All of a table's rows in one frame, with at least these columns. The recording does not keep it."""
+def gathered(
+    recording: Recording,
+    table: str,
+    columns: Sequence[str],
+    chosen: Callable[[pd.DataFrame], "pd.Series[bool]"] | None = None,
+) -> pd.DataFrame:
+    """A table's rows in one frame, with at least these columns. The recording does not keep it.
+
+    With `chosen`, it has only the rows that this function marks in each block.
+    """
     if not is_unread(recording, table):
         whole: pd.DataFrame = getattr(recording, table)
-        return whole
+        return whole[chosen(whole)] if chosen and len(whole) else whole
     types = {name: schema.GROWING[table][name] for name in columns}
-    parts = [schema.conform(block, types) for block in blocks(recording, table, columns)]
+    kept = (block[chosen(block)] if chosen else block for block in blocks(recording, table, columns))
+    parts = [schema.conform(block, types) for block in kept if len(block)]
     found = pd.concat(parts, ignore_index=True) if parts else schema.conform(None, types)
     if types.get("device") == "category":
         found["device"] = found["device"].cat.set_categories(list(recording.devices.index))

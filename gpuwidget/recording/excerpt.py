@@ -1,5 +1,6 @@
 """Cuts a recording down to a named span, a cell or a range of time."""
 
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -7,10 +8,11 @@ import pandas as pd
 
 from gpuwidget.errors import Error
 from gpuwidget.masking import mask_code
-from gpuwidget.recording.blocks import Blocks, UnreadTable, blocks, changed, mapped
+from gpuwidget.recording.blocks import Blocks, UnreadTable, blocks, changed, distinct, gathered, mapped
 from gpuwidget.recording.clock import Flags, Floats, SpanClock, covers_enough
 from gpuwidget.recording.info import RunInfo
 from gpuwidget.recording.model import Recording
+from gpuwidget.recording.schema import SPANS
 from gpuwidget.recording.suspension import suspensions
 from gpuwidget.units import quantity
 
@@ -25,22 +27,26 @@ _ALLOCATOR_LAG = 0.02
 
 def matching_spans(recording: Recording, choice: str | int) -> pd.DataFrame:
     """The spans of this name, or else the cells with this number, source hash or first line. Raises Error if none."""
-    spans = recording.spans
     number = str(choice).strip("[]")
-    candidates = [
-        spans["name"] == choice,
-        spans["execution_count"] == (int(number) if number.isdecimal() else -1),
-        spans["source_hash"] == choice,
-        spans["text"].isin([choice, mask_code(str(choice))]),
-    ]
-    for found in candidates:
-        if found.any():
-            return spans[found]
-    names = [repr(name) for name in spans["name"].unique()]
+    wanted: dict[str, list[str | int]] = {
+        "name": [choice],
+        "execution_count": [int(number)] if number.isdecimal() else [],
+        "source_hash": [choice],
+        "text": [choice, mask_code(str(choice))],
+    }
+    for column, values in wanted.items():
+        found = gathered(recording, "spans", list(SPANS), partial(_has_one_of, column, values))
+        if len(found):
+            return found
+    names = [repr(name) for (name,) in distinct(recording, "spans", ["name"])]
     offer = (
         f"it has {', '.join(names[:12])}{', …' if len(names) > 12 else ''}" if names else "it has no spans"
     )
     raise Error(f"The recording {recording.label!r} has no span or cell {choice!r}; {offer}.")
+
+
+def _has_one_of(column: str, values: list[str | int], rows: pd.DataFrame) -> "pd.Series[bool]":
+    return rows[column].isin(values)
 
 
 def energy_rates(samples: pd.DataFrame, readings: Floats | None = None) -> Floats:
@@ -91,7 +97,6 @@ def excerpt_between(recording: Recording, start: float, end: float) -> Recording
 
 
 def _cut(recording: Recording, clock: SpanClock, name: str) -> Recording:
-    spans = recording.spans.assign(start=clock(recording.spans["start"]), end=clock(recording.spans["end"]))
     processes = recording.processes[recording.processes["elapsed"] <= clock.end]
     events = recording.events[recording.events["elapsed"].between(clock.start, clock.end)]
     ended_before = clock.end < recording.duration - UNWINDING_SECONDS
@@ -106,7 +111,7 @@ def _cut(recording: Recording, clock: SpanClock, name: str) -> Recording:
         host=mapped(
             recording, "host", lambda parts: (_rows_inside(rows, clock)[0] for rows in parts), _TIMES
         ),
-        spans=spans[spans["end"] > spans["start"]].reset_index(drop=True),
+        spans=mapped(recording, "spans", partial(_spans_inside, clock), ["start", "end"]),
         processes=processes.assign(elapsed=clock(processes["elapsed"])),
         events=events.assign(elapsed=clock(events["elapsed"])),
         work=_in_proportion(recording, "work", clock, ["amount", "waiting"]),
@@ -114,6 +119,12 @@ def _cut(recording: Recording, clock: SpanClock, name: str) -> Recording:
         allocator=_allocator_inside(recording.allocator, clock),
         duration=clock.total,
     )
+
+
+def _spans_inside(clock: SpanClock, parts: Blocks) -> Blocks:
+    for rows in parts:
+        spans = rows.assign(start=clock(rows["start"]), end=clock(rows["end"]))
+        yield spans[spans["end"] > spans["start"]].reset_index(drop=True)
 
 
 def _rows_inside(rows: pd.DataFrame, clock: SpanClock) -> tuple[pd.DataFrame, Flags]:

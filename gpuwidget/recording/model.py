@@ -138,12 +138,15 @@ class Recording:
             >>> gw.load("old.parquet").masked().info["command"]
             ['train.py', '--api-key', '***']
         """
-        from gpuwidget.recording.blocks import changed
+        from gpuwidget.recording.blocks import Blocks, changed, mapped
+
+        def masked_spans(parts: Blocks) -> Blocks:
+            return (schema.with_changed_text(rows, "text", mask_code) for rows in parts)
 
         command = shown_command(self.info)
         return changed(
             self,
-            spans=schema.with_changed_text(self.spans, "text", mask_code),
+            spans=mapped(self, "spans", masked_spans, []),
             info=self.info | RunInfo(command=command, command_masked=True) if command else self.info,
         )
 

@@ -243,9 +243,9 @@ def _mapped(column: NDArray[np.object_], change: Callable[[str], str]) -> NDArra
 
 def with_changed_text(table: pd.DataFrame, column: str, change: Callable[[str], str]) -> pd.DataFrame:
     """A table with `change` applied to each text in one column."""
-    if not len(table):
+    if not len(table) or column not in table:
         return table
-    texts = _mapped(table[column].to_numpy(dtype=object, copy=True), change)
+    texts = _mapped(_texts(table[column], len(table), None), change)
     return table.assign(**{column: pd.Series(texts, table.index, dtype=object)})
 
 

@@ -1,6 +1,7 @@
 """The sealed form of a recording: one zstd Parquet file. docs/format.md describes it."""
 
 import os
+import tempfile
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -77,7 +78,7 @@ def seal(journal: Iterable[bytes], path: Path) -> Recording:
     """
     reader = JournalReader(journal, f"The journal of {path}")
     with _storing(reader.batches(), reader.facts, path) as partial:
-        return _read_lazily(_open(partial), path)
+        return _read_lazily(_source(partial), path)
 
 
 @contextmanager
@@ -135,7 +136,7 @@ def _row_groups(batches: Iterable[Batch]) -> Iterator[Batch]:
 
 def _read_back(path: Path, written: Counter[str]) -> None:
     """Decode all of the file as `load` does, a row group at a time."""
-    with _open(path) as file:
+    with _open(_source(path)) as file:
         tables.assemble({}, _facts(file, path))
         read: Counter[str] = Counter()
         for table, rows in _batches(file, _KINDS, use_threads=False):
@@ -148,40 +149,68 @@ def _read_back(path: Path, written: Counter[str]) -> None:
 def read_parquet(path: Path, wanted: Iterable[str] = _KINDS) -> Recording:
     """A sealed recording, of any version so far. Tables that are not `wanted` are left empty."""
     with _reading(path):
-        return _read(_open(path), path, wanted)
+        return _read(_open(_source(path)), path, wanted)
 
 
 def read_lazily(path: Path) -> Recording:
     """A sealed recording whose long tables stay on disk. The file stays open, so it may be moved or removed."""
     with _reading(path):
-        return _read_lazily(_open(path), path)
+        return _read_lazily(_source(path), path)
 
 
-def _read_lazily(file: pq.ParquetFile, path: Path) -> Recording:
+def read_journal_lazily(journal: Iterable[bytes], path: Path) -> Recording:
+    """A journal's recording, with its long tables in a temporary file. Writing that file may raise OSError."""
+    reader = JournalReader(journal, str(path))
+    with tempfile.TemporaryFile() as file:
+        _write(reader.batches(), reader.facts, file)
+        file.flush()
+        return _read_lazily(pa.OSFile(f"/dev/fd/{file.fileno()}"), path)
+
+
+def _read_lazily(source: pa.OSFile, path: Path) -> Recording:
+    file = _open(source)
     if file.metadata.num_rows <= MANY_ROWS:
         return _read(file, path, _KINDS)
-    lock = threading.Lock()
-
-    def read(table: str, columns: Sequence[str]) -> Iterator[pa.Table]:
-        groups = _batches(file, [table], columns, use_threads=False)
-        while True:
-            with lock, _reading(path):  # A panel's threads may read at the same time.
-                batch = next(groups, None)
-            if batch is None:
-                return
-            yield batch.rows
-
     with _reading(path):
-        ranges = _kinds_in_groups(file, file.schema_arrow.names.index("row"))
-        sizes = [(kinds, file.metadata.row_group(group).num_rows) for group, kinds in enumerate(ranges)]
-        long = [
-            table
-            for table, kind in _KINDS.items()
-            if table != "events"  # Its messages are masked as they are read.
-            and sum(rows for kinds, rows in sizes if kinds == (kind, kind)) > MANY_ROWS
-        ]
+        sealed = _OpenFile(source, file, path)
+        # Events are always read, because their messages are masked then.
+        long = [table for table in _KINDS if table != "events" and sealed.most_rows(table) > MANY_ROWS]
         rest = _read(file, path, [table for table in _KINDS if table not in long], use_threads=False)
-        return left_unread(rest, long, read, _facts(file, path)["metrics"])
+        groups = {table: sealed.groups[table] for table in long}
+        return left_unread(rest, groups, sealed.read, _facts(file, path)["metrics"])
+
+
+class _OpenFile:
+    """A sealed file that is read from long after it was opened."""
+
+    def __init__(self, source: pa.OSFile, file: pq.ParquetFile, path: Path) -> None:
+        self._source, self._file, self._path = source, file, path
+        self._lock = threading.Lock()  # A panel's threads may read at the same time.
+        self._checked_at: int | None = None
+        self.groups = _groups_by_table(file)
+
+    def most_rows(self, table: str) -> int:
+        return sum(self._file.metadata.row_group(group).num_rows for group in self.groups[table])
+
+    def read(self, table: str, group: int, columns: Sequence[str]) -> pa.Table:
+        with self._lock, _reading(self._path):
+            try:
+                return _read_group(self._file, table, group, columns, use_threads=False)
+            finally:
+                if not self._is_unchanged():
+                    raise Error(f"{self._path} was overwritten while it was open. Open it again.")
+
+    def _is_unchanged(self) -> bool:
+        """`cp` writes into the open file itself, and another recording's pages would pass their checksums.
+
+        A new time of change alone proves nothing, since `touch` and network file systems also set it.
+        """
+        with suppress(*_DAMAGE):
+            modified = os.fstat(self._source.fileno()).st_mtime_ns
+            if modified == self._checked_at or _footer(self._source).equals(self._file.metadata):
+                self._checked_at = modified
+                return True
+        return False
 
 
 def _read(file: pq.ParquetFile, path: Path, wanted: Iterable[str], *, use_threads: bool = True) -> Recording:
@@ -208,8 +237,8 @@ def _footer(source: pa.OSFile) -> pq.FileMetaData:
     return pq.ParquetFile(source, thrift_string_size_limit=_LARGEST_FOOTER).metadata
 
 
-def _open(path: Path) -> pq.ParquetFile:
-    footer = _footer(source := _source(path))
+def _open(source: pa.OSFile) -> pq.ParquetFile:
+    footer = _footer(source)
     return pq.ParquetFile(
         source,
         metadata=footer,
@@ -246,33 +275,38 @@ def _facts(file: pq.ParquetFile, path: Path) -> dict[str, Any]:
     return facts
 
 
-def _kinds_in_groups(file: pq.ParquetFile, row_column: int) -> list[tuple[str, str] | None]:
-    """The first and the last kind of row in each row group, by the alphabet, or None if the file does not say.
+def _groups_by_table(file: pq.ParquetFile) -> dict[str, list[int]]:
+    """The numbers of the row groups that may hold each table's rows.
 
-    Each of our row groups holds one kind, but another tool that rewrites the file may mix them.
+    Each of our row groups holds one kind of row, but another tool that rewrites the file may mix them.
     """
-    groups = map(file.metadata.row_group, range(file.num_row_groups))
-    statistics = (group.column(row_column).statistics for group in groups)
-    return [(kinds.min, kinds.max) if kinds else None for kinds in statistics]
+    column, metadata = file.schema_arrow.names.index("row"), file.metadata
+    statistics = (metadata.row_group(group).column(column).statistics for group in range(file.num_row_groups))
+    ranges = [(kinds.min, kinds.max) if kinds else None for kinds in statistics]
+    return {
+        table: [group for group, kinds in enumerate(ranges) if not kinds or kinds[0] <= kind <= kinds[1]]
+        for table, kind in _KINDS.items()
+    }
 
 
-def _batches(
-    file: pq.ParquetFile, wanted: Iterable[str], columns: Sequence[str] | None = None, *, use_threads: bool
-) -> Iterator[Batch]:
-    """The rows of some tables, with all their columns or those given, but for any that an older version lacks."""
-    present = file.schema_arrow.names
-    ranges = _kinds_in_groups(file, present.index("row"))
+def _batches(file: pq.ParquetFile, wanted: Iterable[str], *, use_threads: bool) -> Iterator[Batch]:
+    """All the rows of some tables."""
+    groups = _groups_by_table(file)
     for table in wanted:
-        kind = _KINDS[table]
-        stored_as = _STORED_AS[table]
-        names = {stored_as[name]: name for name in columns or stored_as if stored_as[name] in present}
-        for group, kinds in enumerate(ranges):
-            if kinds and not kinds[0] <= kind <= kinds[1]:
-                continue
-            with signals_blocked() if use_threads else nullcontext():  # pyarrow's threads outlast the reading
-                rows = file.read_row_group(group, columns=[*names, "row"], use_threads=use_threads)
-            of_kind = pc.equal(rows["row"], kind)
-            if not pc.all(of_kind).as_py():
-                rows = rows.filter(of_kind)
-            if len(rows):
-                yield Batch(table, rows.select(list(names)).rename_columns(list(names.values())))
+        for group in groups[table]:
+            if len(rows := _read_group(file, table, group, _STORED_AS[table], use_threads=use_threads)):
+                yield Batch(table, rows)
+
+
+def _read_group(
+    file: pq.ParquetFile, table: str, group: int, columns: Iterable[str], *, use_threads: bool
+) -> pa.Table:
+    """A table's rows in one row group, with these columns but for any that an older version lacks."""
+    stored_as, present = _STORED_AS[table], file.schema.names
+    names = {stored_as[name]: name for name in columns if stored_as[name] in present}
+    with signals_blocked() if use_threads else nullcontext():  # pyarrow's threads outlast the reading
+        rows = file.read_row_group(group, columns=[*names, "row"], use_threads=use_threads)
+    of_kind = pc.equal(rows["row"], _KINDS[table])
+    if not pc.all(of_kind).as_py():
+        rows = rows.filter(of_kind)
+    return rows.select(list(names)).rename_columns(list(names.values()))

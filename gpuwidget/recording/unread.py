@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -10,62 +11,75 @@ import pyarrow as pa
 
 from gpuwidget.recording import schema
 from gpuwidget.recording.blocks import Blocks, UnreadTable, changed
-from gpuwidget.recording.clock import Floats
 from gpuwidget.recording.metric_notes import Gaps, complete_notes
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.tables import ORDER, columns_of
 
-Reader = Callable[[str, Sequence[str]], Iterator[pa.Table]]
-"""Reads some columns of a table, a row group at a time."""
+Reader = Callable[[str, int, Sequence[str]], pa.Table]
+"""Reads a table's rows in one row group, with the given columns."""
 
 
 def left_unread(
-    rest: Recording, long: Iterable[str], read: Reader, notes: Sequence[Mapping[str, Any]]
+    rest: Recording, long: Mapping[str, Iterable[int]], read: Reader, notes: Sequence[Mapping[str, Any]]
 ) -> Recording:
-    """The recording `rest` with the `long` tables added. `notes` are its file's rows of `Recording.metrics`.
+    """The recording `rest` with the `long` tables added, each of which is given with its row groups.
 
-    It goes through those tables once, so that damage shows now and not in the middle of some later output.
+    `notes` are the file's rows of `Recording.metrics`. This goes through the long tables once, so that damage shows
+    now and not in the middle of some later output.
     """
     changes: dict[str, Any] = {}
     devices = list(rest.devices.index)
-    for table in long:
-        columns, length, earliest, gaps = list(schema.GROWING[table]), 0, [], Gaps()
-        for rows in read(table, columns):
+    for table, groups in long.items():
+        columns, length, earliest, gaps = list(schema.GROWING[table]), 0, {}, Gaps()
+        for group in groups:
+            if not len(rows := read(table, group, columns)):
+                continue
             length += len(rows)
-            if table in ORDER:
-                earliest.append(np.fmin.reduce(rows[ORDER[table]].to_numpy(), initial=np.inf))
+            earliest[group] = np.fmin.reduce(rows[ORDER.get(table, "elapsed")].to_numpy(), initial=np.inf)
             if table == "samples":
                 gaps.add(_frame(rows, table, columns, devices))
-        changes[table] = UnreadTable(partial(_blocks, read, table, np.array(earliest), devices), length)
+        changes[table] = UnreadTable(partial(_blocks, read, table, earliest, devices), length)
         if table == "samples":
             changes["metrics"] = complete_notes(notes, gaps, rest.devices, rest.info.get("origin"))
     return changed(rest, **changes)
 
 
-def _blocks(read: Reader, table: str, earliest: Floats, devices: list[str], columns: Sequence[str]) -> Blocks:
+def _blocks(
+    read: Reader, table: str, earliest: Mapping[int, float], devices: list[str], columns: Sequence[str]
+) -> Blocks:
     key = ORDER.get(table)
     columns = list(dict.fromkeys([*columns, key or "elapsed"]))
-    groups = read(table, columns)
-    for rows in _in_order(groups, key, earliest) if key else groups:
+
+    def rows_of(group: int) -> pa.Table:
+        return read(table, group, columns)
+
+    for rows in _in_order(rows_of, key, earliest) if key else map(rows_of, earliest):
         yield _frame(rows, table, columns, devices)
 
 
-def _in_order(groups: Iterable[pa.Table], key: str, earliest: Floats) -> Iterator[pa.Table]:
+def _in_order(read: Callable[[int], pa.Table], key: str, earliest: Mapping[int, float]) -> Iterator[pa.Table]:
     """The rows sorted by `key`, given its least value in each group. Rows with one value come in one block.
 
-    Nodes and processes write only a little out of order, so few rows wait for a later group.
+    The groups are read in the order of those values, and not as they lie in the file. A span is written when it
+    ends, so one that lasts the whole run would otherwise keep all the rows before it waiting.
     """
-    to_come = np.minimum.accumulate(earliest[::-1])[::-1]
-    waiting: list[pa.Table] = []
-    for number, group in enumerate(groups, 1):
-        rows = pa.concat_tables([*waiting, group])
-        times = rows[key].to_numpy()
-        if not (times[1:] >= times[:-1]).all():
-            order = np.argsort(times, kind="stable")
-            rows, times = rows.take(order), times[order]
-        ready = int(times.searchsorted(to_come[number])) if number < len(to_come) else len(rows)
-        yield rows[:ready]
-        waiting = [rows[ready:]]
+    turns = sorted(earliest, key=earliest.__getitem__)
+    waiting: dict[int, pa.Table] = {}
+    for group, following in zip_longest(turns, turns[1:]):
+        waiting[group] = _sorted(read(group), key)
+        ready = []
+        for number in sorted(waiting):  # Rows with one value keep the order that they have in the file.
+            rows = waiting.pop(number)
+            cut = len(rows) if following is None else rows[key].to_numpy().searchsorted(earliest[following])
+            ready.append(rows[:cut])
+            if cut < len(rows):
+                waiting[number] = rows[cut:]
+        yield _sorted(pa.concat_tables(ready), key)
+
+
+def _sorted(rows: pa.Table, key: str) -> pa.Table:
+    times = rows[key].to_numpy()
+    return rows if (times[1:] >= times[:-1]).all() else rows.take(np.argsort(times, kind="stable"))
 
 
 def _frame(rows: pa.Table, table: str, columns: Sequence[str], devices: list[str]) -> pd.DataFrame:

@@ -14,7 +14,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpuwidget as gw
-from gpuwidget.cli.record import closing_words
 from gpuwidget.recording import files, storage
 from gpuwidget.recording.journal_reader import read_journal
 from tests.recording.journals import GPU, event, journal, quick_spans
@@ -78,16 +77,6 @@ def test_a_long_runs_tables_are_read_when_asked_for_even_if_the_file_has_gone(pa
     assert "spans" not in vars(sealed)
     assert_same(pickle.loads(pickle.dumps(sealed)), whole)
     assert sealed.during("step").duration == pytest.approx(1.5)
-
-
-@pytest.mark.parametrize(("limit", "summarised"), [(1 << 30, True), (1 << 16, False)])
-def test_the_closing_summary_is_left_out_where_it_could_exhaust_the_jobs_memory(
-    path, monkeypatch, limit, summarised
-):
-    monkeypatch.setattr(storage, "MANY_ROWS", 100)
-    sealed = storage.seal([steps(3, 100)], path)
-    sealed.info["memory_limit"] = limit
-    assert ("too long to summarise" not in closing_words(sealed)) == summarised == ("spans" in vars(sealed))
 
 
 def lose_the_spans(monkeypatch):

@@ -5,7 +5,6 @@ same work, and can be compared.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ import pandas as pd
 from gpuwidget.analysis.naming import listed, quoted
 from gpuwidget.analysis.outcome import outcome
 from gpuwidget.analysis.timeline import Timeline
+from gpuwidget.recording.blocks import changed
 from gpuwidget.recording.clock import SpanClock
 from gpuwidget.recording.excerpt import UNWINDING_SECONDS, excerpt_of_spans
 from gpuwidget.recording.model import Recording
@@ -93,7 +93,7 @@ def _cut_to(sources: Sequence[str], cells: dict[Recording, pd.DataFrame]) -> Mat
             continue
         part = excerpt_of_spans(run, last)
         if len(errors := last["error"].dropna()):
-            part = replace(part, info=part.info | {"failure": errors.iloc[0]})
+            part = changed(part, info=part.info | {"failure": errors.iloc[0]})
         recordings.append(part)
         chosen.append(last)
         repeated |= len(last) < len(common)

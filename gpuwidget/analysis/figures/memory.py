@@ -154,9 +154,7 @@ def _main_loop(timeline: Timeline) -> tuple[float, float]:
     if timeline.speeds:
         rows = timeline.speeds[0].rows
         return float(rows["elapsed"].min()), float(rows["elapsed"].max())
-    spans = timeline.recording.spans
-    cells = spans.loc[spans["kind"] == "cell", ["start", "end"]].to_numpy() if len(spans) else ()
-    start, end = max(cells, key=np.ptp, default=(0, np.inf))
+    start, end = max(timeline.cells, key=np.ptp, default=(0, np.inf))
     in_use = timeline.gpu_in_use
     return max(start, in_use.start), min(end, in_use.end)
 

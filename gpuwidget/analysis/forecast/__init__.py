@@ -21,6 +21,7 @@ from gpuwidget.analysis.timeline.devices import SampledDevice
 from gpuwidget.errors import Error
 from gpuwidget.offers import Site, current_site
 from gpuwidget.profiles import Model, Profile
+from gpuwidget.recording.blocks import has_values
 
 _SIMULATED = "Simulated data, not a real GPU."
 _ESTIMATED = "The sizes of this GPU's slices are scaled from a sibling's."
@@ -55,7 +56,7 @@ def forecast(
     out_of_memory = figures.ran_out_of_memory
     full = 100 * memory.held >= limits.memory_full * device.facts["mem_total"]
     # JAX's error does not say that memory ran out, but a full device does.
-    failed = bool(recording.failure) or (full and any(recording.spans["error"].notna()))
+    failed = bool(recording.failure) or (full and has_values(recording, "spans", "error"))
     extrapolated = model.name != scaling.CALIBRATED_ON
     other_limit = not math.isnan(load.power) and device.facts["power_limit"] != scaling.CALIBRATED_LIMIT
 

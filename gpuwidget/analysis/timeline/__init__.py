@@ -14,8 +14,8 @@ from gpuwidget.analysis.timeline.samples import Columns, Samples
 from gpuwidget.analysis.timeline.stacks import Stacks
 from gpuwidget.analysis.timeline.work import work_by_unit
 from gpuwidget.recording import speed
-from gpuwidget.recording.blocks import distinct, row_count
-from gpuwidget.recording.clock import Flags, SpanClock
+from gpuwidget.recording.blocks import distinct, gathered, row_count
+from gpuwidget.recording.clock import Flags, Floats, SpanClock
 from gpuwidget.recording.model import Recording
 from gpuwidget.recording.speed import WORK_ROW, Speed, WorkRows
 from gpuwidget.recording.suspension import suspensions
@@ -89,14 +89,21 @@ class Timeline:
         return speed.covered_by(np.concatenate([np.zeros(0, WORK_ROW), *self._work.values()]))
 
     @cached_property
+    def cells(self) -> Floats:
+        """A row of start and end for each cell of a notebook."""
+        cells = gathered(
+            self.recording, "spans", ["kind", "start", "end"], lambda rows: rows["kind"] == "cell"
+        )
+        return np.column_stack([cells["start"], cells["end"]]) if len(cells) else np.empty((0, 2))
+
+    @cached_property
     def between_cells(self) -> SpanClock:
         """The pauses of a notebook: time in which no cell ran and nothing went on in the background."""
-        recording, spans = self.recording, self.recording.spans
-        cells = spans.loc[spans["kind"] == "cell", ["start", "end"]].to_numpy() if len(spans) else ()
+        recording, cells = self.recording, self.cells
         # A kernel that watches other nodes has no part in what runs there.
         if not len(cells) or recording.info.get("nodes"):
             return SpanClock(np.empty((0, 2)))
-        pauses = SpanClock(np.asarray(cells)).gaps(0, recording.duration)
+        pauses = SpanClock(cells).gaps(0, recording.duration)
         # The samples at the edges of a pause also cover the cells beside it.
         margin = 1.5 * (recording.info.get("interval") or 1)
         middles = pauses.mean(axis=1)
