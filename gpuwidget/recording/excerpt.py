@@ -1,6 +1,6 @@
 """Cuts a recording down to a named span, a cell or a range of time."""
 
-from functools import partial
+from functools import cache, partial
 from typing import cast
 
 import numpy as np
@@ -137,24 +137,27 @@ def _rows_inside(rows: pd.DataFrame, clock: SpanClock) -> tuple[pd.DataFrame, Fl
 def _samples_inside(recording: Recording, clock: SpanClock) -> pd.DataFrame | UnreadTable:
     """The samples inside the spans, with energy counted anew. A device that was mostly unmetered has none."""
     slots = len(recording.devices) + 1  # The last is for rows without a device, whose code is -1.
-    metered, longest = np.zeros(slots), 0.0
-    for rows in blocks(recording, "samples", [*_TIMES, "device", "energy"]):
-        dt, codes = rows["dt"].to_numpy(), rows["device"].cat.codes.to_numpy().astype(np.intp) % slots
-        overlap = clock.weigh(rows["elapsed"].to_numpy(), dt)[0]
-        metered += np.bincount(
-            codes, np.where(overlap > 0, overlap, 0) * rows["energy"].notna().to_numpy(), slots
-        )
-        longest = dt[overlap > 0].max(initial=longest)
-    at_start = np.where(covers_enough(metered, clock.total, longest), 0.0, np.nan)
+
+    @cache
+    def energy_at_start() -> Floats:
+        metered, longest = np.zeros(slots), 0.0
+        for rows in blocks(recording, "samples", [*_TIMES, "device", "energy"]):
+            dt, codes = rows["dt"].to_numpy(), rows["device"].cat.codes.to_numpy().astype(np.intp) % slots
+            overlap = clock.weigh(rows["elapsed"].to_numpy(), dt)[0]
+            metered += np.bincount(
+                codes, np.where(overlap > 0, overlap, 0) * rows["energy"].notna().to_numpy(), slots
+            )
+            longest = dt[overlap > 0].max(initial=longest)
+        return np.where(covers_enough(metered, clock.total, longest), 0.0, np.nan)
 
     def cut(parts: Blocks) -> Blocks:
-        readings, used = np.zeros(slots), at_start.copy()
+        readings, used = np.zeros((2, slots))
         for rows in parts:
             kept, inside = _rows_inside(rows, clock)
             if "energy" in rows:
                 codes = kept["device"].cat.codes.to_numpy().astype(np.intp) % slots
                 joules = energy_rates(rows, readings)[inside] * kept["dt"].to_numpy()
-                kept["energy"] = pd.Series(joules).groupby(codes).cumsum() + used[codes]
+                kept["energy"] = pd.Series(joules).groupby(codes).cumsum() + (energy_at_start() + used)[codes]
                 used += np.bincount(codes, np.nan_to_num(joules), slots)
             yield kept
 

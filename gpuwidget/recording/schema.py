@@ -213,8 +213,9 @@ def _categorical(values: Any, categories: Sequence[str] | None) -> "pd.Categoric
         values = CodedTexts(coded.codes, list(coded.categories))
     categories = values.texts if categories is None else categories
     places = {text: place for place, text in enumerate(categories)}
-    recoded = np.array([*(places.get(text, -1) for text in values.texts), -1], dtype=np.int32)
-    return pd.Categorical.from_codes(recoded[values.codes], dtype=_category_type(tuple(categories)))
+    recoded = np.array([*(places.get(text, -1) for text in values.texts), -1])
+    codes = recoded.astype(np.min_scalar_type(-len(categories) - 1)).take(values.codes)
+    return pd.Categorical.from_codes(codes, dtype=_category_type(tuple(categories)), validate=False)
 
 
 @lru_cache(maxsize=16)

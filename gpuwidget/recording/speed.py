@@ -94,7 +94,7 @@ def rows_by_unit(work: "pd.DataFrame") -> dict[str, WorkRows]:
     phases = _for_each_text(work["phase"], lambda phase: {"train": 1, "evaluate": 2}.get(phase or "", 0))
     rows["training"], rows["evaluating"] = phases == 1, phases == 2
     codes, units = work["unit"].factorize()
-    return {str(unit): rows[codes == code] for code, unit in enumerate(units)}
+    return {str(unit): rows.compress(codes == code) for code, unit in enumerate(units)}
 
 
 def _for_each_text(column: "pd.Series[Any]", number: Callable[[str | None], int]) -> NDArray[np.int64]:

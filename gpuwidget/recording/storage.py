@@ -275,14 +275,18 @@ def _facts(file: pq.ParquetFile, path: Path) -> dict[str, Any]:
     return facts
 
 
-def _groups_by_table(file: pq.ParquetFile) -> dict[str, list[int]]:
-    """The numbers of the row groups that may hold each table's rows.
+def _kinds_in(file: pq.ParquetFile, group: int) -> tuple[str, str] | None:
+    """The first and the last kind of row in a row group, by the alphabet, or None if the file does not say.
 
-    Each of our row groups holds one kind of row, but another tool that rewrites the file may mix them.
+    Each of our row groups holds one kind, but another tool that rewrites the file may mix them.
     """
-    column, metadata = file.schema_arrow.names.index("row"), file.metadata
-    statistics = (metadata.row_group(group).column(column).statistics for group in range(file.num_row_groups))
-    ranges = [(kinds.min, kinds.max) if kinds else None for kinds in statistics]
+    kinds = file.metadata.row_group(group).column(file.schema.names.index("row")).statistics
+    return (kinds.min, kinds.max) if kinds else None
+
+
+def _groups_by_table(file: pq.ParquetFile) -> dict[str, list[int]]:
+    """The numbers of the row groups that may hold each table's rows."""
+    ranges = [_kinds_in(file, group) for group in range(file.num_row_groups)]
     return {
         table: [group for group, kinds in enumerate(ranges) if not kinds or kinds[0] <= kind <= kinds[1]]
         for table, kind in _KINDS.items()
@@ -304,9 +308,9 @@ def _read_group(
     """A table's rows in one row group, with these columns but for any that an older version lacks."""
     stored_as, present = _STORED_AS[table], file.schema.names
     names = {stored_as[name]: name for name in columns if stored_as[name] in present}
+    mixed = _kinds_in(file, group) != (_KINDS[table],) * 2
     with signals_blocked() if use_threads else nullcontext():  # pyarrow's threads outlast the reading
-        rows = file.read_row_group(group, columns=[*names, "row"], use_threads=use_threads)
-    of_kind = pc.equal(rows["row"], _KINDS[table])
-    if not pc.all(of_kind).as_py():
-        rows = rows.filter(of_kind)
+        rows = file.read_row_group(group, columns=[*names, *["row"] * mixed], use_threads=use_threads)
+    if mixed:
+        rows = rows.filter(pc.equal(rows["row"], _KINDS[table]))
     return rows.select(list(names)).rename_columns(list(names.values()))

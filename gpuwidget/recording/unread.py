@@ -64,22 +64,19 @@ def _in_order(read: Callable[[int], pa.Table], key: str, earliest: Mapping[int, 
     ends, so one that lasts the whole run would otherwise keep all the rows before it waiting.
     """
     turns = sorted(earliest, key=earliest.__getitem__)
-    waiting: dict[int, pa.Table] = {}
+    waiting: list[pa.Table] = []
+    origins = np.empty(0, np.intp)
     for group, following in zip_longest(turns, turns[1:]):
-        waiting[group] = _sorted(read(group), key)
-        ready = []
-        for number in sorted(waiting):  # Rows with one value keep the order that they have in the file.
-            rows = waiting.pop(number)
-            cut = len(rows) if following is None else rows[key].to_numpy().searchsorted(earliest[following])
-            ready.append(rows[:cut])
-            if cut < len(rows):
-                waiting[number] = rows[cut:]
-        yield _sorted(pa.concat_tables(ready), key)
-
-
-def _sorted(rows: pa.Table, key: str) -> pa.Table:
-    times = rows[key].to_numpy()
-    return rows if (times[1:] >= times[:-1]).all() else rows.take(np.argsort(times, kind="stable"))
+        rows = pa.concat_tables([*waiting, read(group)])
+        times, origins = rows[key].to_numpy(), np.append(origins, np.full(len(rows) - len(origins), group))
+        if not ((times[1:] >= times[:-1]) & (origins[1:] >= origins[:-1])).all():
+            order = np.lexsort(
+                (origins, times)
+            )  # Rows with one value keep the order that they have in the file.
+            rows, times, origins = rows.take(order), times[order], origins[order]
+        ready = len(rows) if following is None else int(times.searchsorted(earliest[following]))
+        yield rows[:ready]
+        waiting, origins = [rows[ready:]], origins[ready:]
 
 
 def _frame(rows: pa.Table, table: str, columns: Sequence[str], devices: list[str]) -> pd.DataFrame:

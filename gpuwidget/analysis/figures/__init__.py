@@ -221,7 +221,6 @@ class Figures:
         """The totals of some metrics. The others are left unknown, since reading them from a file takes time."""
         found = Totals(len(self.recording.devices), gaps_checked="excerpt" in self.recording.info)
         for block in self.timeline.samples.blocks(metrics, measured=measured):
-            unknown = np.broadcast_to(np.nan, len(block.device))
-            values = [block[name] if name in metrics else unknown for name in METRICS]
+            values = [block[name] if name in metrics else None for name in METRICS]
             found.add(block.device, block["elapsed"], block["dt"], values, clock)
         return found

@@ -40,14 +40,15 @@ class Totals:
         device: NDArray[np.integer],
         elapsed: Floats,
         dt: Floats,
-        values: Floats | Sequence[Floats],
+        values: Floats | Sequence[Floats | None],
         clock: SpanClock | None = None,
     ) -> None:
         """Count samples, each of which covers the `dt` seconds that end at its `elapsed`.
 
         `device` holds numbers from 0; a higher one than before makes room for itself, and a negative one is
         left out. `values` has a row for each sample and a column for each metric, or is a list of those
-        columns. Its energy is in joules per second. With a `clock`, only the samples inside its spans count.
+        columns, with None for any that is unknown. Its energy is in joules per second. With a `clock`, only the
+        samples inside its spans count.
         """
         if not len(device):
             return
@@ -55,24 +56,37 @@ class Totals:
         weights, counts = clock.weigh(elapsed, dt) if clock else (dt, np.ones(len(dt), dtype=bool))
         (rows,) = np.nonzero((counts | (weights > 0)) & (device >= 0))
         self._longest_sample = dt[rows].max(initial=self._longest_sample)
+        if isinstance(values, np.ndarray):
+            metrics, given = np.arange(len(METRICS)), []
+        else:
+            metrics = np.flatnonzero([one is not None for one in values])
+            given = [one for one in values if one is not None]
         for start in range(0, len(rows), _BLOCK_ROWS):
             block = rows[start : start + _BLOCK_ROWS]
             block = block[np.argsort(device[block], kind="stable")]
-            columns = values[block].T if isinstance(values, np.ndarray) else [one[block] for one in values]
-            self._add_sorted(device[block], weights[block], counts[block], np.asarray(columns, dtype=float))
+            columns = values[block].T if isinstance(values, np.ndarray) else [one[block] for one in given]
+            self._add_sorted(
+                device[block], weights[block], counts[block], metrics, np.asarray(columns, dtype=float)
+            )
 
     def _add_sorted(
-        self, device: NDArray[np.integer], weights: Floats, counts: Flags, columns: Floats
+        self,
+        device: NDArray[np.integer],
+        weights: Floats,
+        counts: Flags,
+        metrics: NDArray[np.intp],
+        columns: Floats,
     ) -> None:
         starts = np.flatnonzero(np.concatenate([[True], device[1:] != device[:-1]]))
         devices = device[starts]
-        self._metered[devices] += np.add.reduceat(~np.isnan(columns[_ENERGY]) * weights, starts)
+        for energy in columns[metrics == _ENERGY]:
+            self._metered[devices] += np.add.reduceat(~np.isnan(energy) * weights, starts)
         columns[:, ~counts] = np.nan
-        parts = columns * weights
+        parts, cells = columns * weights, (metrics[:, None], devices)
         parts[np.isnan(parts)] = 0
-        self._sums[:, devices] += np.add.reduceat(parts, starts, axis=1)
-        self._seconds[:, devices] += np.add.reduceat(~np.isnan(columns) * weights, starts, axis=1)
-        self._peaks[:, devices] = np.fmax(self._peaks[:, devices], np.fmax.reduceat(columns, starts, axis=1))
+        self._sums[cells] += np.add.reduceat(parts, starts, axis=1)
+        self._seconds[cells] += np.add.reduceat(~np.isnan(columns) * weights, starts, axis=1)
+        self._peaks[cells] = np.fmax(self._peaks[cells], np.fmax.reduceat(columns, starts, axis=1))
         self.measured |= bool(counts.any())
 
     def _make_room(self, device_count: int) -> None:

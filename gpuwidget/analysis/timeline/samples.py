@@ -1,7 +1,7 @@
 """A recording's samples as plain arrays: a block of rows at a time, or one metric of one device."""
 
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -12,13 +12,16 @@ from numpy.typing import NDArray
 
 from gpuwidget.analysis.timeline.sharing import Owners, Sharing, find_owners
 from gpuwidget.metrics import BUSY, METRICS
-from gpuwidget.recording.blocks import blocks, is_unread, row_count
+from gpuwidget.recording.blocks import blocks, is_unread
 from gpuwidget.recording.clock import Flags, Floats
 from gpuwidget.recording.excerpt import energy_rates
 from gpuwidget.recording.model import Recording
 
 _Result = TypeVar("_Result")
 _RECENT_RESULTS = 2
+_TIMES = ("elapsed", "dt")
+_FEW_ROWS = 10_000
+"""An excerpt with no more samples than this, such as a run's last seconds, takes no room from the whole run."""
 
 
 def busy_of(gpu_util: Floats, engine_active: Floats) -> Floats:
@@ -40,6 +43,15 @@ class Columns(dict[str, Floats]):
     def of(self, devices: Iterable[int]) -> Flags:
         """Which rows are of these devices, and cover some time."""
         return np.isin(self.device, list(devices)) & (self["dt"] > 0)
+
+    @cached_property
+    def by_device(self) -> list[NDArray[np.intp]]:
+        """For each device, the places of its rows that cover some time, in order of time."""
+        device, elapsed = np.where(self["dt"] > 0, self.device, -1), self["elapsed"]
+        in_order = (elapsed[1:] >= elapsed[:-1]).all()
+        order = np.argsort(device, kind="stable") if in_order else np.lexsort((elapsed, device))
+        starts = device[order].searchsorted(np.arange(len(self._block["device"].cat.categories) + 1))
+        return [order[start:end] for start, end in pairwise(starts.tolist())]
 
     def __missing__(self, name: str) -> Floats:
         if name == "busy":
@@ -84,7 +96,7 @@ class Samples:
         self.numbers = {device: number for number, device in enumerate(recording.devices.index.tolist())}
         """Each device's place in `Recording.devices`, by id."""
         self._in_memory: dict[bool, list[Columns]] = {}
-        self._by_device: dict[str, Any] = {}
+        self._by_device: dict[str, list[_Packed | Floats]] = {}
         self._results: dict[Hashable, Any] = {}
 
     @cached_property
@@ -112,9 +124,11 @@ class Samples:
     def of_device(self, name: str, device: str) -> Floats:
         """One column of those samples, in order of time."""
         if (column := self._by_device.get(name)) is None:
-            column = self._by_device[name] = self._split(name)
+            columns = self._split(_TIMES if name in _TIMES else [name])
+            self._by_device.update(columns)
+            column = columns[name]
         values = column[self.numbers[device]]
-        return values.distinct[values.places] if isinstance(values, _Packed) else values
+        return values.distinct.take(values.places) if isinstance(values, _Packed) else values
 
     def remembered(self, key: Hashable, compute: Callable[[], _Result]) -> _Result:
         """A result that is as large as a device's samples. For samples on disk, only the latest are kept."""
@@ -128,55 +142,37 @@ class Samples:
 
     @cached_property
     def _counts(self) -> list[int]:
-        return [len(rows) for rows in self._rows]
+        return [len(self.of_device("dt", device)) for device in self.numbers]
 
-    @property
-    def _rows(self) -> list[NDArray[np.integer]]:
-        """For each device, the places of its samples among all."""
-        rows: list[NDArray[np.integer]] | None = self._by_device.get("rows")
-        if rows is None:
-            self._take_over()
-            codes, in_order = [np.empty(0, np.int8)], True
-            for block in self.blocks((), measured=True):
-                codes.append(np.where(block["dt"] > 0, block.device, -1))
-                in_order &= bool((block["elapsed"][1:] >= block["elapsed"][:-1]).all())
-            device = np.concatenate(codes)
-            order = (
-                np.argsort(device, kind="stable")
-                if in_order
-                else np.lexsort((self._whole("elapsed"), device))
-            )
-            starts = device[order].searchsorted(np.arange(len(self.numbers) + 1))
-            places = order.astype(np.min_scalar_type(len(order))) if self._on_disk else order
-            rows = self._by_device["rows"] = [places[start:end] for start, end in pairwise(starts.tolist())]
-        return rows
+    def _split(self, names: Sequence[str]) -> dict[str, list[_Packed | Floats]]:
+        """Some columns, each as an array for each device."""
+        pieces: dict[str, list[list[Floats]]] = {name: [[] for _ in self.numbers] for name in names}
+        held = 0
+        for block in self.blocks(names, measured=names == _TIMES):
+            if self._on_disk and (held := held + len(block.device)) > _FEW_ROWS:
+                self._take_over()
+            for name, devices in pieces.items():
+                for own, rows in zip(devices, block.by_device, strict=False):
+                    own.append(block[name][rows])
+        return {name: self._joined(pieces.pop(name)) for name in names}
 
-    def _whole(self, name: str) -> Floats:
-        parts = (block[name] for block in self.blocks([name], measured=name in ("elapsed", "dt")))
-        if not self._on_disk:
-            return next(parts, np.empty(0))
-        whole, end = np.empty(row_count(self._recording, "samples")), 0
-        for part in parts:
-            whole[end : end + len(part)] = part
-            end += len(part)
-        return whole
-
-    def _split(self, name: str) -> list[_Packed | Floats]:
-        rows, whole = self._rows, self._whole(name)
-        if not self._on_disk:
-            return [whole[own] for own in rows]
+    def _joined(self, devices: list[list[Floats]]) -> list[_Packed | Floats]:
         found: list[_Packed | Floats] = []
         previous = np.empty(0)
-        for own in rows:
-            values = whole[own]
-            # The devices of a node are sampled at the same times, which then need to be held only once.
-            found.append(found[-1] if found and np.array_equal(values, previous) else _packed(values))
+        for pieces in devices:
+            values = pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0), *pieces])
+            pieces.clear()
+            if not self._on_disk:
+                found.append(values)
+            elif found and np.array_equal(values, previous):
+                found.append(found[-1])  # The devices of a node are sampled at the same times.
+            else:
+                found.append(_packed(values))
             previous = values
         return found
 
     def _take_over(self) -> None:
         """Let the recording on disk that was read last give up its columns."""
-        if self._on_disk:
-            if other := Samples._holder():
-                other._by_device, other._results = {}, {}
-            Samples._holder = weakref.ref(self)
+        if (other := Samples._holder()) is not None and other is not self:
+            other._by_device, other._results = {}, {}
+        Samples._holder = weakref.ref(self)
