@@ -42,7 +42,7 @@ def journal(path, age):
 def reads(monkeypatch):
     """The names of the files that were loaded."""
     names = []
-    monkeypatch.setattr(listing, "load", lambda path: names.append(path.name) or gw.load(path))
+    monkeypatch.setattr(listing, "load", lambda path, **how: names.append(path.name) or gw.load(path, **how))
     return names
 
 
@@ -188,7 +188,7 @@ import gpuwidget as gw
 from gpuwidget.analysis import runs
 from gpuwidget.cli import main
 number = int(sys.argv.pop())
-runs.load = lambda path: os.kill(os.getpid(), number) if path.stem == "c" else gw.load(path)
+runs.load = lambda path, **how: os.kill(os.getpid(), number) if path.stem == "c" else gw.load(path, **how)
 main()
 """
 
