@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import settings
@@ -9,6 +10,8 @@ from tests.helpers import cannot_run
 from tests.standin.dcgmi import Dcgmi
 from tests.standin.driver import Driver, build
 from tests.standin.tree import MASKS, Tree
+
+INTEGRATION_FIXTURES = {"browser", "slurm_daemons", "sshd_daemon"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -19,6 +22,21 @@ def pytest_configure():
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("needs") or INTEGRATION_FIXTURES & set(item.fixturenames):
+            item.add_marker(pytest.mark.integration)
+        if item.get_closest_marker("integration"):
+            item.add_marker(pytest.mark.slow)
+
+
+def pytest_runtest_setup(item):
+    libraries = [name for mark in item.iter_markers("needs") for name in mark.args]
+    if missing := [name for name in libraries if not find_spec(name)]:
+        cannot_run(f"not installed: {', '.join(missing)}")
 
 
 def pytest_collection_finish():

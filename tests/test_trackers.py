@@ -1,14 +1,11 @@
 """The recipes of docs/trackers.md, against the real libraries, offline, on a slice."""
 
 import re
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 from tests.recording.programs import finish, program
-
-pytestmark = pytest.mark.slow
 
 MANUAL = (Path(__file__).parent.parent / "docs/trackers.md").read_text()
 TRAIN = """
@@ -41,10 +38,15 @@ OFFLINE = {
 }
 
 
-@pytest.mark.parametrize("tracker", READ_BACK)
+@pytest.mark.parametrize(
+    "tracker",
+    [
+        pytest.param("tensorboard", marks=pytest.mark.needs("tensorboard", "torch")),
+        pytest.param("wandb", marks=pytest.mark.needs("wandb")),
+        pytest.param("mlflow", marks=pytest.mark.needs("mlflow")),
+    ],
+)
 def test_a_recipe_logs_activity_and_speed(tracker, driver, tmp_path, path, monkeypatch):
-    if not find_spec(tracker) or (tracker == "tensorboard" and not find_spec("torch")):
-        pytest.skip(f"{tracker} is not installed")
     driver.slice(driver.gpu(), "3g.40gb", slot=0, gi=1, engine_active=73)
     folders = dict.fromkeys(("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"), str(tmp_path))
     for name, value in (OFFLINE | folders | {"MLFLOW_TRACKING_URI": (tmp_path / "mlruns").as_uri()}).items():

@@ -4,7 +4,7 @@ import pytest
 
 from tests.standin.training import line_of, record_training
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.needs("torch")
 
 PROGRAM = """
 import os, time, torch

@@ -1,7 +1,6 @@
 """The example notebooks, executed in a real kernel."""
 
 import re
-from importlib.util import find_spec
 from pathlib import Path
 
 import nbformat
@@ -34,7 +33,7 @@ def test_whole_or_slice(tmp_path):
     assert (tmp_path / "whole_or_slice.html").exists()
 
 
-@pytest.mark.skipif(not find_spec("torch"), reason="torch is not installed")
+@pytest.mark.needs("torch")
 def test_data_loader_stall(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     printed, (breakdown, kept, _) = execute("data_loader_stall.ipynb", tmp_path)

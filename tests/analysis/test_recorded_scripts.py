@@ -1,7 +1,6 @@
 """From `gpuwidget record -- python train.py` to the words of the summary."""
 
 import sys
-from importlib.util import find_spec
 
 import pytest
 
@@ -38,7 +37,7 @@ def record(driver, tmp_path, path):
     return run
 
 
-@pytest.mark.skipif(not find_spec("torch"), reason="torch is not installed")
+@pytest.mark.needs("torch")
 def test_a_real_data_loader_is_named_by_its_line(record, path):
     status, said = record(TRAIN, "--api-key=abcd1234efgh")
     assert status == 0, said

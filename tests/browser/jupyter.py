@@ -5,7 +5,6 @@ import os
 import secrets
 import shutil
 import socket
-import subprocess
 import sys
 import urllib.error
 import urllib.request
@@ -42,11 +41,9 @@ BUSY = SPIN.replace("pass", "time.sleep(0.05)")
 
 
 def launch_browser(playwright):
-    """The browser that GPUWIDGET_BROWSER names, one on PATH, or Playwright's own, which is installed if need be."""
+    """The browser that GPUWIDGET_BROWSER names, one on PATH, or Playwright's own."""
     names = (os.environ.get("GPUWIDGET_BROWSER"), *BROWSERS)
     found = next(filter(None, (shutil.which(name) for name in names if name)), None)
-    if not found and not os.path.exists(playwright.chromium.executable_path):  # noqa: PTH110
-        subprocess.run([sys.executable, "-m", "playwright", "install", "chromium"], check=False)
     return playwright.chromium.launch(executable_path=found, args=QUIET)
 
 

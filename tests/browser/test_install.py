@@ -12,6 +12,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser.jupyter import Notebook, Server
+from tests.helpers import cannot_run
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
@@ -26,7 +27,7 @@ def test_it_installs_and_works_outside_the_checkout_without_node(tmp_path, route
         shutil.copy(ROOT / name, source)
     tools = tmp_path / "tools"
     tools.mkdir()
-    (tools / "git").symlink_to(shutil.which("git"))
+    (tools / "git").symlink_to(shutil.which("git") or cannot_run("git is not installed"))
 
     def run(*command):
         subprocess.run(command, cwd=source, env=os.environ | {"PATH": str(tools)}, check=True)

@@ -4,9 +4,7 @@ import pandas as pd
 import pytest
 
 from tests.analysis.runs import whole_and_slice
-from tests.helpers import cli
-
-pytestmark = pytest.mark.slow
+from tests.cli.in_process import cli
 
 
 @pytest.fixture

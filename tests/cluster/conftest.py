@@ -12,8 +12,6 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "slurm_daemons" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("slurm"))
-        if {"slurm_daemons", "sshd_daemon"} & set(item.fixturenames):
-            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

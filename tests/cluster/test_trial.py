@@ -16,7 +16,6 @@ from gpuwidget.trial.protection.variables import without_launchers
 from tests.analysis.runs import counted, gpu, run
 from tests.cluster.servers import script
 from tests.helpers import cli, wait_for
-from tests.standin.training import needs
 from tests.trial.programs import ROOT, site_file, training, words
 from tests.trial.users import UID, as_user, give
 
@@ -250,8 +249,8 @@ Trainer(Net(8, 1), arguments, train_dataset=rows, eval_dataset=rows[:200]).train
 """
 
 
+@pytest.mark.needs("transformers", "accelerate")
 def test_an_unchanged_trainer_script_runs_to_its_end_with_the_printed_lines(slurm, tmp_path, monkeypatch):
-    needs("transformers", "accelerate")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     (tmp_path / "train.py").write_text(TRAINER)

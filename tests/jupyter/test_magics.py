@@ -41,7 +41,7 @@ def test_gpuwatch_takes_every_keyword_of_load(gpuwatch):
         "start": "-2h",
         "end": "-1h",
     }
-    assert given.keys() - {"source"} == inspect.signature(gw.load).parameters.keys() - {"path"}
+    assert given.keys() - {"source"} == inspect.signature(gw.load).parameters.keys() - {"path", "lazy"}
 
 
 def test_gpuwatch_passes_only_what_was_typed(gpuwatch):

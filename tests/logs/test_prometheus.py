@@ -17,11 +17,11 @@ import pytest
 import gpuwidget as gw
 from gpuwidget.logs import prometheus
 from gpuwidget.units import MIB
-from tests.helpers import cli, wait_for
+from tests.helpers import cannot_run, cli, wait_for
 from tests.logs.exporter import labels, selector, slice_labels
 from tests.logs.samples import says
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("prometheus")]
+pytestmark = [pytest.mark.integration, pytest.mark.xdist_group("prometheus")]
 
 HOUR = 3600
 START = int(time.time()) // HOUR * HOUR - 30 * HOUR
@@ -51,7 +51,7 @@ def no_credentials_or_proxy(monkeypatch):
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
     if not shutil.which("prometheus"):
-        pytest.skip("needs Debian's prometheus package")
+        cannot_run("prometheus is not installed")
     folder = tmp_path_factory.mktemp("prometheus")
     lines = [
         f"{selector(f'DCGM_FI_{metric}', own)} {value} {START + step * n}\n"

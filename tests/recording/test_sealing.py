@@ -61,7 +61,7 @@ def test_rows_are_written_while_the_journal_is_still_being_read(path, monkeypatc
 
     class Journal:
         def __iter__(self):
-            for piece in pieces(steps(40, 100), 8000):
+            for piece in pieces(steps(80, 100), 8000):  # These fill the file's buffer, of up to 128 KiB.
                 written.append(sum(file.stat().st_size for file in path.parent.iterdir()))
                 yield piece
 

@@ -12,7 +12,6 @@ from tests.analysis.runs import HEALTHY, one
 from tests.browser.jupyter import BUSY, SPIN
 from tests.helpers import wait_for
 from tests.jupyter.kernel import shown_panels
-from tests.standin.training import needs
 
 pytestmark = pytest.mark.slow
 HOLD_THE_GIL = "import ctypes; ctypes.PyDLL(None).system(b'until rm stop 2>/dev/null; do sleep 0.1; done')"
@@ -81,10 +80,10 @@ for batch in torch.utils.data.DataLoader(Slow(), batch_size=4):
 (printer := threading.Thread(target=print, args=["from a thread"])).start(); printer.join()"""
 
 
+@pytest.mark.needs("torch")
 def test_one_click_in_the_middle_of_a_plain_loop_gives_its_speed_and_slow_line_and_leaves_no_trace(
     server, start_kernel, plain_kernel, driver
 ):
-    needs("torch")
     driver.gpu(), driver.gpu(gpu_util=10, sm_active=8)
     kernel = start_kernel(server, plain_kernel)
     before = set(kernel.value("list(globals())"))

@@ -3,18 +3,12 @@
 import os
 import sys
 import textwrap
-from importlib.util import find_spec
 from pathlib import Path
 
 import gpuwidget as gw
-from tests.helpers import cannot_run, cli
+from tests.helpers import cli
 
 ROOT = Path(__file__).parents[2]
-
-
-def needs(*libraries):
-    if missing := [name for name in libraries if not find_spec(name)]:
-        cannot_run(f"{', '.join(missing)} is not installed")
 
 
 def record_training(path, code, *flags, ranks=1, status=0):
@@ -22,7 +16,6 @@ def record_training(path, code, *flags, ranks=1, status=0):
 
     With several ranks, torchrun starts it, and `init_process_group("gloo", os.environ["MEETING"], ...)` joins them.
     """
-    needs("torch")
     script = path.with_name("train.py")
     script.write_text(textwrap.dedent(code).lstrip())
     # torchrun's own meeting point would listen on every address.

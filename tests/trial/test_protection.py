@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from importlib.util import find_spec
 from pathlib import Path
 from threading import Thread
 
@@ -18,8 +17,8 @@ import pytest
 
 from gpuwidget.trial.protection.levels import protect
 from gpuwidget.trial.status import refused_write
-from tests.helpers import cannot_run, wait_for
-from tests.trial.users import GID, PROJECT_GID, UID, as_user, give
+from tests.helpers import wait_for
+from tests.trial.users import GID, PROJECT_GID, UID, as_user, give, needs_root
 
 pytestmark = pytest.mark.slow
 
@@ -113,6 +112,7 @@ def checkpoints(folder, group=GID):
 @pytest.fixture
 def machine(monkeypatch):
     """A folder under /var/tmp that stands for a machine's disks, with a home, a TMPDIR and a working folder."""
+    needs_root()
     with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
         folder = Path(name)
         for part in ("home/work", "tmp"):
@@ -131,6 +131,7 @@ def in_memory():
         yield checkpoints(Path(name))
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("level", ["copy-on-write", "mixed", "home on lustre", "landlock"])
 def test_each_run_starts_from_the_users_files_and_leaves_them(level, machine, in_memory, monkeypatch):
     home, mounts = machine / "home", "mount --bind disk other; mount --bind volume 'home/work/a, b:c'\n"
@@ -224,6 +225,7 @@ def trial(machine, *arguments, **limits):
     return [*as_user(machine, **limits), sys.executable, "-m", "gpuwidget", "trial", *flags, *arguments]
 
 
+@pytest.mark.needs("torch")
 def test_a_refused_write_is_named_with_the_way_out(machine):
     work = checkpoints(machine / "home/work")
     script = "open('/dev/stdout', 'a').write('reopened\\n'); open('checkpoint-1/new', 'w')"
@@ -244,6 +246,7 @@ def test_a_refused_write_is_named_with_the_way_out(machine):
     assert "reopened\n" in (machine / "home/trial/whole.log").read_text()
 
 
+@pytest.mark.integration
 def test_with_no_protection_nothing_starts_unless_the_user_insists(machine):
     def attempt(*flags):
         command = trial(machine, *flags, "--", "touch", "ran", namespaces=False, landlock=False)
@@ -257,6 +260,7 @@ def test_with_no_protection_nothing_starts_unless_the_user_insists(machine):
     assert (machine / "home/work/ran").exists()
 
 
+@pytest.mark.integration
 def test_data_in_shared_memory_is_not_left_open_to_a_run(machine):
     mounts = f"touch /dev/shm/sem.lock /dev/shm/torch_1_2 /dev/shm/train.npy; chown {UID} /dev/shm/*"
     command = trial(machine, "--", "true", namespaces=False, mounts=mounts)
@@ -282,9 +286,8 @@ print("It has", *sorted(os.listdir("out")))
 """
 
 
+@pytest.mark.needs("transformers", "accelerate")
 def test_a_trainer_resumes_and_rotates_its_checkpoints_only_in_its_view(machine):
-    if not (find_spec("transformers") and find_spec("accelerate")):
-        cannot_run("Transformers and Accelerate are not installed")
     work = machine / "home/work"
     (work / "train.py").write_text(TRAINER)
     subprocess.run([*as_user(machine), sys.executable, "train.py", "4"], check=True)
@@ -311,10 +314,14 @@ api.upload_file(path_or_fileobj=b"new", path_in_repo="last.pt", repo_id="me/mode
 """
 
 
-@pytest.mark.parametrize(("library", "code"), [("botocore", S3), ("huggingface_hub", HUB)], ids=["s3", "hub"])
-def test_a_run_reads_files_on_a_server_but_does_not_change_them(library, code):
-    if not find_spec(library):
-        cannot_run(f"{library} is not installed")
+@pytest.mark.parametrize(
+    "code",
+    [
+        pytest.param(S3, marks=pytest.mark.needs("botocore"), id="s3"),
+        pytest.param(HUB, marks=pytest.mark.needs("huggingface_hub"), id="hub"),
+    ],
+)
+def test_a_run_reads_files_on_a_server_but_does_not_change_them(code):
     methods = []
 
     class Store(BaseHTTPRequestHandler):
@@ -340,6 +347,7 @@ def test_a_run_reads_files_on_a_server_but_does_not_change_them(library, code):
     assert set(methods) <= {"GET", "HEAD"}
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("ending", ["Ctrl-C", "the runner is killed"])
 def test_the_writes_are_removed_after_an_interrupt(machine, ending):
     script = (

@@ -17,16 +17,20 @@ UID, GID, PROJECT_GID = 65534, 65534, 4242
 """The user, their main group, and a further group of theirs."""
 
 
+def needs_root():
+    from tests.helpers import cannot_run
+
+    if os.getuid() or subprocess.run(["unshare", "--mount", "true"], check=False).returncode:
+        cannot_run("becoming another user in a mount namespace takes root")
+
+
 def as_user(folder, *, mounts="true", namespaces=True, landlock=True, needs=()):
     """The words to put before a command, for a user whose home is `folder`/home.
 
     `mounts` is a shell command that root runs first, in `folder`. The user can reach `folder`, this Python, this
     project and the paths in `needs`, even where they lie in a folder that is closed to others.
     """
-    from tests.helpers import cannot_run
-
-    if os.getuid() or subprocess.run(["unshare", "--mount", "true"], check=False).returncode:
-        cannot_run("becoming another user in a mount namespace takes root")
+    needs_root()
     folder.chmod(0o755)
     (folder / "home").mkdir(exist_ok=True)
     os.chown(folder / "home", UID, GID)

@@ -8,9 +8,9 @@ import pytest
 
 import gpuwidget as gw
 from tests.instrument.sink import by_phase
-from tests.standin.training import ROOT, needs
+from tests.standin.training import ROOT
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("plain loops")]
+pytestmark = [pytest.mark.needs("torch", "accelerate"), pytest.mark.xdist_group("plain loops")]
 
 LOOPS = Path(__file__).with_name("loops.py")
 EPOCH = {"steps": 11, "samples": 42}
@@ -44,7 +44,6 @@ EXPECTED = {
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    needs("torch", "accelerate")
     folder = tmp_path_factory.mktemp("loops")
     command = [sys.executable, "-m", "tests.instrument.adapters.loops", folder, *EXPECTED]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from importlib.util import find_spec
 
 import pytest
 
@@ -11,7 +10,7 @@ from tests.instrument.sink import amounts, by_phase
 from tests.recording.programs import finish, program
 from tests.standin.training import line_of, record_training
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not find_spec("torch"), reason="torch is not installed")]
+pytestmark = pytest.mark.needs("torch")
 
 
 def test_the_adapters_come_and_go_with_the_recording_and_one_that_fails_costs_only_its_own_figures(path):

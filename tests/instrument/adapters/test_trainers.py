@@ -3,9 +3,9 @@
 import pytest
 
 from tests.instrument.sink import by_phase
-from tests.standin.training import line_of, needs, record_training
+from tests.standin.training import line_of, record_training
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.needs("torch")
 
 
 def totals(run):
@@ -13,8 +13,8 @@ def totals(run):
     return rows.groupby(["unit", "total"])["amount"].sum().to_dict()
 
 
+@pytest.mark.needs("transformers", "accelerate")
 def test_the_trainer_of_transformers_with_accumulation_evaluation_and_a_resumed_run(driver, path):
-    needs("transformers", "accelerate")
     driver.gpu()
     code = """
         import time, torch
@@ -64,8 +64,8 @@ def test_the_trainer_of_transformers_with_accumulation_evaluation_and_a_resumed_
     assert set(importing.nlargest(2).index) == {"train.py:1", "train.py:2"}
 
 
+@pytest.mark.needs("lightning")
 def test_lightning_with_two_optimizers_validation_and_a_resumed_run(driver, path):
-    needs("lightning")
     driver.gpu()
     code = """
         import lightning, torch, gpuwidget as gw

@@ -40,7 +40,7 @@ def running(source, **names):
         ("while going:\n time.sleep(0.01)", ("train.py:3", "time.sleep", "io")),
         ("def nap():\n time.sleep(min(0.01, 1))\nwhile going: nap()", ("train.py:3", "time.sleep", "io")),
         ("while going: json.dumps([[0]] * 9000, indent=1)", ("train.py:2", "json.dumps", "python")),
-        ("while going: list(pathlib.Path('/usr').glob('*/*'))", ("train.py:2", "pathlib.Path.glob", "io")),
+        ("while going: pathlib.Path('/usr/bin').resolve()", ("train.py:2", "pathlib.Path.resolve", "io")),
         (
             "def load():\n while going: yield time.sleep(0.01)\nfor _ in gw.track(load()): pass",
             ("train.py:3", "time.sleep", "data"),
