@@ -186,7 +186,8 @@ class _OpenFile:
     def __init__(self, source: pa.OSFile, file: pq.ParquetFile, path: Path) -> None:
         self._source, self._file, self._path = source, file, path
         self._lock = threading.Lock()  # A panel's threads may read at the same time.
-        self._checked_at: int | None = None
+        self._footer_end = source.size() - 8  # Its length and Parquet's mark follow it.
+        self._footer = self._read_footer()
         self.groups = _groups_by_table(file)
 
     def most_rows(self, table: str) -> int:
@@ -197,20 +198,16 @@ class _OpenFile:
             try:
                 return _read_group(self._file, table, group, columns, use_threads=False)
             finally:
-                if not self._is_unchanged():
+                if self._read_footer() != self._footer:
                     raise Error(f"{self._path} was overwritten while it was open. Open it again.")
 
-    def _is_unchanged(self) -> bool:
+    def _read_footer(self) -> bytes:
         """`cp` writes into the open file itself, and another recording's pages would pass their checksums.
 
-        A new time of change alone proves nothing, since `touch` and network file systems also set it.
+        A new time of change would prove nothing, since `touch` and network file systems also set it.
         """
-        with suppress(*_DAMAGE):
-            modified = os.fstat(self._source.fileno()).st_mtime_ns
-            if modified == self._checked_at or _footer(self._source).equals(self._file.metadata):
-                self._checked_at = modified
-                return True
-        return False
+        length = self._file.metadata.serialized_size
+        return bytes(self._source.read_at(length, self._footer_end - length))
 
 
 def _read(file: pq.ParquetFile, path: Path, wanted: Iterable[str], *, use_threads: bool = True) -> Recording:

@@ -57,16 +57,20 @@ def test_many_row_groups_give_what_the_journal_gave(path, monkeypatch):
 
 def test_rows_are_written_while_the_journal_is_still_being_read(path, monkeypatch):
     monkeypatch.setattr(storage, "BATCH_ROWS", 500)
-    written = []
+    groups, written = [], []
+    write = pq.ParquetWriter.write_table  # The file's size would not tell, since Python buffers it.
+    monkeypatch.setattr(
+        pq.ParquetWriter, "write_table", lambda self, rows: groups.append(len(rows)) or write(self, rows)
+    )
 
     class Journal:
         def __iter__(self):
-            for piece in pieces(steps(80, 100), 8000):  # These fill the file's buffer, of up to 128 KiB.
-                written.append(sum(file.stat().st_size for file in path.parent.iterdir()))
+            for piece in pieces(steps(40, 100), 8000):
+                written.append(sum(groups))
                 yield piece
 
     storage.seal(Journal(), path)
-    assert written[-1] > written[0] + 10_000
+    assert written[-1] > sum(groups) / 2 > written[0]
 
 
 def test_a_long_runs_tables_are_read_when_asked_for_even_if_the_file_has_gone(path, monkeypatch):
