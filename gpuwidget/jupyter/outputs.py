@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from gpuwidget.errors import Error
 from gpuwidget.jupyter import picture
 from gpuwidget.jupyter.registry import PanelEntry
+from gpuwidget.live.child_call import call_in_child
 from gpuwidget.threads import start_thread
 
 if TYPE_CHECKING:
@@ -122,7 +123,7 @@ class Outputs:
                 continue
             stale, was_growing = self._cell_running, self._is_growing()
             with suppress(Error, OSError, ValueError):
-                bundle, cost = picture.draw_in_child(self._entry.picture_source(), niceness=19)
+                bundle, cost = call_in_child(picture.draw_file, self._entry.picture_source(), niceness=19)
                 with self._lock:
                     if not self._closed.is_set():
                         self._picture = bundle

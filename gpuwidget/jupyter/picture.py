@@ -2,20 +2,13 @@
 
 import base64
 import html
-import json
-import os
 import re
-import subprocess
 import time
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpuwidget.cache import log_path, log_to_stderr, open_log
-from gpuwidget.errors import Error
 from gpuwidget.recording.files import journal_path
-from gpuwidget.sampling.children import child_environment, python_command
 
 if TYPE_CHECKING:
     from gpuwidget.recording.model import Recording
@@ -81,34 +74,3 @@ def _output(panel_id: str, page: str, text: str) -> dict[str, str]:
         "text/html": f'<div class="gw-picture gw-picture-{panel_id}" style="max-width:760px">{page}</div>',
         "text/plain": text,
     }
-
-
-def draw_in_child(source: dict[str, Any], *, niceness: int) -> tuple[dict[str, str], float]:
-    """What `draw_file` gives for the arguments in `source`, and the CPU seconds that it took in a new process.
-
-    Reading all the samples would slow a kernel's cell, and would leave the worker larger for good.
-    """
-    with os.fdopen(open_log(), "ab") as log:
-        done = subprocess.run(
-            python_command("jupyter.picture", {"source": source, "niceness": niceness}),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            env=child_environment(),
-            start_new_session=True,
-            check=False,
-        )
-    if not done.stdout:
-        raise Error(f"The picture could not be drawn; see {log_path()}.")
-    output, seconds = json.loads(done.stdout)
-    return output, seconds
-
-
-def main(settings: str) -> None:
-    """The entry point of the process that `draw_in_child` starts."""
-    given = json.loads(settings)
-    os.nice(given["niceness"])
-    log_to_stderr()
-    output = draw_file(**given["source"])
-    with suppress(BrokenPipeError), os.fdopen(1, "w") as kernel:  # it may have ended meanwhile
-        json.dump([output, time.process_time()], kernel)

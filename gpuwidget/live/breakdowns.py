@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from gpuwidget.analysis.figures import Figures
 from gpuwidget.analysis.figures.tables import breakdown
 from gpuwidget.errors import Error
+from gpuwidget.live.child_call import call_in_child
 from gpuwidget.live.entries import Entry
 from gpuwidget.live.journal_run import JournalRun
 from gpuwidget.live.run import SavedRun
@@ -21,6 +22,8 @@ SHORTEST_SECONDS = 2.0
 _CELLS_AT_ONCE = 5
 _GROWTH = 1.2
 """A running cell is split anew whenever it has grown by this factor, which bounds the cost of all its splits."""
+_READING_SHARE = 0.005
+"""Reading the journal again for a long cell that still runs may take this share of a core."""
 _SAVED_ROWS = 2_000_000
 """Each cell of a saved run costs a pass over its samples, and opening it may take this many rows in all."""
 
@@ -41,11 +44,23 @@ class _Split(NamedTuple):
     own_figures: dict[str, float | None] | None = None
 
 
-def _of_cell(recording: Recording, cell: Entry) -> _Split:
-    figures = Figures(excerpt_between(recording, cell.start, cell.end_by(recording.duration)))
+def _split(recording: Recording, start: float, end: float) -> _Split:
+    figures = Figures(excerpt_between(recording, start, end))
     # A cell that never used the GPU may be watching another program, whose figures are then what the user wants.
     shared = any(one.sharing and one.sharing.kind != "absent" for one in figures.timeline.devices)
     return _Split(describe_breakdown(figures), figures.overall if shared else None)
+
+
+def _of_cell(recording: Recording, cell: Entry) -> _Split:
+    return _split(recording, cell.start, cell.end_by(recording.duration))
+
+
+def _split_journal(descriptor: int, stretches: list[tuple[float, float]]) -> list[_Split]:
+    """This runs in a child. The journal comes as an open file, because it may have been sealed and removed."""
+    from gpuwidget.loading import load
+
+    whole = load(f"/dev/fd/{descriptor}", lazy=True)
+    return [_split(whole, start, end) for start, end in stretches]
 
 
 def split_saved_cells(run: SavedRun) -> None:
@@ -60,24 +75,27 @@ def split_saved_cells(run: SavedRun) -> None:
 class CellBreakdowns:
     """Keeps the breakdowns of a growing run's cells up to date, a few at a time."""
 
-    def __init__(self, run: JournalRun, read_whole: Callable[[], Recording]) -> None:
-        """`read_whole` reads the journal from its start, for cells that began before what the run holds in memory."""
-        self._run, self._read_whole = run, read_whole
+    def __init__(self, run: JournalRun, clock: Callable[[], float]) -> None:
+        self._run, self._clock = run, clock
+        self._next_reading = -math.inf
         self._reading: list[Entry] = []
         self._read: list[tuple[Entry, _Split]] = []
 
     def update(self) -> bool:
         """Returns whether any cell's breakdown has changed."""
-        run, found = self._run, [self._read.pop() for _ in range(len(self._read))]
+        run, found = self._run, [self._read.pop(0) for _ in range(len(self._read))]
         due = [(cell, stage) for cell in run.entries.cells() if (stage := self._stage(cell)) != cell.split_at]
         held = [(cell, stage) for cell, stage in due if cell.start >= run.held_since]
         for cell, stage in held[-_CELLS_AT_ONCE:]:
             cell.split_at = stage
             found.append((cell, _of_cell(run.recent(cell.start), cell) if run.has_reports else _Split()))
         older = [(cell, stage) for cell, stage in due if cell.start < run.held_since]
-        found += [(cell, _Split(None, cell.own_figures)) for cell, stage in older if stage < math.inf]
         if not self._reading and run.has_reports:
-            self._reading = [cell for cell, stage in older if stage == math.inf]
+            rested = self._clock() >= self._next_reading
+            for cell, stage in older:
+                if rested or stage == math.inf:
+                    cell.split_at = stage
+                    self._reading.append(cell)
             if self._reading:
                 start_thread(self._read_older)
         changed = [(cell, split) for cell, split in found if split != (cell.breakdown, cell.own_figures)]
@@ -96,11 +114,13 @@ class CellBreakdowns:
         return 1 + math.floor(math.log(end - cell.start, _GROWTH))
 
     def _read_older(self) -> None:
-        """A long journal takes seconds to read, so this runs in a thread."""
-        for cell in self._reading:
-            cell.split_at = math.inf
+        """Split the cells that began before what the run holds in memory. That takes seconds, and so a thread."""
+        cells, journal = self._reading, self._run.file.fileno()
+        stretches = [(cell.start, cell.end_by(self._run.now)) for cell in cells]
+        splits = [(None, cell.own_figures) for cell in cells]
         with suppress(Error, OSError):  # These cells then have no bar.
-            whole = self._read_whole()
-            for cell in reversed(self._reading):
-                self._read.append((cell, _of_cell(whole, cell)))
+            arguments = {"descriptor": journal, "stretches": stretches}
+            splits, cost = call_in_child(_split_journal, arguments, niceness=5, descriptors=[journal])
+            self._next_reading = self._clock() + cost / _READING_SHARE
+        self._read += [(cell, _Split(*split)) for cell, split in zip(cells, splits, strict=True)]
         self._reading = []

@@ -115,7 +115,7 @@ class JournalFeed(Feed):
             0.0, time.time() - os.fstat(self._journal.file.fileno()).st_mtime
         )
         self._journal.advance()
-        self._breakdowns = CellBreakdowns(self._journal, lambda: self.recording("panel"))
+        self._breakdowns = CellBreakdowns(self._journal, clock)
         self._diagnosis: dict[str, Any] | None = None
         self._problems: list[str] = []
         self._next_diagnosis = 0.0

@@ -165,7 +165,17 @@ def saved_page(recording):
     return Page(Stream(FeedOpener("saved", recording), 600))
 
 
-@pytest.mark.parametrize("held", [True, False], ids=["in memory", "read again"])
+def expect_shares(page, count, expected):
+    def shown():
+        page.stream.turn()
+        return {one["part"]: one["share"] for one in page.entry(f"cell {count}")["breakdown"] or ()}
+
+    wait_for(lambda: shown() == pytest.approx(dict(expected["share"])), 90)
+
+
+@pytest.mark.parametrize(
+    "held", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["in memory", "read again"]
+)
 def test_a_cells_breakdown_is_the_recordings(journal, monkeypatch, held):
     if not held:
         monkeypatch.setattr(journal_run, "_RECENT_REPORTS", 10)
@@ -177,14 +187,26 @@ def test_a_cells_breakdown_is_the_recordings(journal, monkeypatch, held):
         written.loop(12, waiting, page)
         written.finish(cell)
         written.run(4, IDLE, page)
-    wait_for(lambda: page.stream.turn() or all(entry["breakdown"] for entry in page.entries.values()))
     recording = gw.load(written.path)
     for count in (1, 2):
         expected = recording.breakdown(count)
         assert set(expected.index) >= {"compute", "data", "startup"}
         for shown in (page, saved_page(recording)):
-            parts = shown.entry(f"cell {count}")["breakdown"]
-            assert {one["part"]: one["share"] for one in parts} == pytest.approx(dict(expected["share"]))
+            expect_shares(shown, count, expected)
+
+
+@pytest.mark.slow
+def test_a_running_cell_has_its_breakdown_after_its_start_has_left_memory(journal, monkeypatch):
+    monkeypatch.setattr(journal_run, "_RECENT_REPORTS", 10)
+    written = journal()
+    written.cell(1)
+    written.run(3, IDLE)
+    written.loop(12, 0.6)
+    expected = gw.load(written.path).breakdown(1)
+    assert set(expected.index) >= {"compute", "data", "startup"}
+    page = written.page()
+    expect_shares(page, 1, expected)
+    assert page.entry("cell 1")["end"] is None
 
 
 def test_a_finished_cell_keeps_its_own_devices(journal):

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 from gpuwidget.errors import Error
 from gpuwidget.jupyter import picture
 from gpuwidget.jupyter.server.frames import FRAME_HEADER, pack
+from gpuwidget.live.child_call import call_in_child
 from gpuwidget.live.feed import FeedOpener
 from gpuwidget.live.stream import Stream, sentence
 from gpuwidget.text import to_json
@@ -42,7 +43,7 @@ def _compare(runs: list[dict[str, Any]]) -> object:
 
 def _picture(**source: Any) -> object:
     """Every save of a notebook asks for one. A child reads the whole run for it, and then gives the memory back."""
-    return picture.draw_in_child(source, niceness=0)[0]
+    return call_in_child(picture.draw_file, source, niceness=0)[0]
 
 
 _CALLS: dict[str, Callable[..., object]] = {
