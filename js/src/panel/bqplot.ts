@@ -1,6 +1,7 @@
 // bqplot figures whose models live in the page alone. They have no comms, so they need no kernel.
 // Where the page's widget manager cannot make them, as in Colab and marimo, a plain SVG draws the same line.
 
+import { type LinesView, redrawPathsOnly } from "./bqplot_redraw";
 import { PlainLine } from "./plain_line";
 import type { Trace } from "./trace";
 
@@ -18,6 +19,8 @@ interface View {
   luminoWidget?: Holder;
   /** Its name in ipywidgets 7. */
   pWidget?: Holder;
+  /** It is there once the figure has been displayed. */
+  mark_views?: { views: Promise<LinesView>[] };
   remove(): unknown;
 }
 
@@ -45,6 +48,7 @@ export class Figure {
   private mark: Model | undefined;
   private view: View | undefined;
   private attached = false;
+  private lightened: Promise<void> | undefined;
   private closed = false;
   private line: Trace = { x: [], y: [] };
   private drawn: Trace | undefined;
@@ -69,6 +73,8 @@ export class Figure {
     }
     if (this.drawn && same(line.x, this.drawn.x) && same(line.y, this.drawn.y)) return;
     this.drawn = line;
+    const lines = this.view?.mark_views?.views[0];
+    this.lightened ??= lines?.then(redrawPathsOnly);
     if (this.plain) this.plain.draw(line);
     // bqplot logs errors for an empty mark.
     else if (line.x.length < 2) this.mark?.set_state({ visible: false });

@@ -2,7 +2,7 @@
 
 import type { Message } from "./protocol";
 
-/** The reverse of `pack` in gpuwidget/jupyter/server/worker_link.py. */
+/** The reverse of `pack` in gpuwidget/jupyter/server/frames.py. */
 export function unpack(frame: ArrayBuffer | ArrayBufferView): [Message, DataView[]] {
   const [bytes, start] = ArrayBuffer.isView(frame) ? [frame.buffer, frame.byteOffset] : [frame, 0];
   const length = new DataView(bytes, start).getUint32(0, true);

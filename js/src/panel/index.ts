@@ -4,8 +4,9 @@ import { h, render } from "preact";
 import { type FigureManager, FigurePool } from "./bqplot";
 import { type Choices, loadChoices, NO_TIMES, saveChoices } from "./choices";
 import { Connection } from "./connection";
-import { layOut } from "./layout";
+import { type Layout, layOut } from "./layout";
 import type { Transport } from "./protocol";
+import type { Store } from "./store";
 import { Timeline } from "./timeline";
 import { Panel, Placeholder } from "./views/panel";
 
@@ -17,8 +18,13 @@ export interface Options {
   inline?: "compact" | "expanded";
 }
 
-/** Beyond this many devices, samples are drawn about once a second however often they come. */
 const MANY = 16;
+
+/** The milliseconds after a drawing in which news waits. Many devices are drawn every second, or two as a list. */
+function pauseAfter(store: Store, { overview, listed }: Layout): number {
+  if (overview && listed.length > MANY) return 1700;
+  return store.devices.length > MANY ? 700 : 0;
+}
 
 /** Show a stream's panel in an element. Returns the function that takes it down. */
 export function mount(element: HTMLElement, transport: Transport, options: Options): () => void {
@@ -28,7 +34,7 @@ export function mount(element: HTMLElement, transport: Transport, options: Optio
   let inView = false;
   let frame = 0;
   let clock: ReturnType<typeof setInterval> | undefined;
-  let drawn = { now: 0, at: 0, staleSeconds: 0 };
+  let drawn = { now: 0, at: 0, staleSeconds: 0, pause: 0 };
   let undrawnNews = false;
 
   const visible = () => inView && !document.hidden;
@@ -43,9 +49,10 @@ export function mount(element: HTMLElement, transport: Transport, options: Optio
     }
     if (store.now < drawn.now - store.status.staleAfter) choices = { ...choices, ...NO_TIMES }; // another run
     if (store.finished) choices = { ...choices, pausedAt: null };
-    drawn = { now: store.now, at: performance.now(), staleSeconds: store.staleSeconds };
     const inline = options.inline !== undefined;
     const [timeline, layout] = [new Timeline(store, choices), layOut(store, choices)];
+    const { now, staleSeconds } = store;
+    drawn = { now, at: performance.now(), staleSeconds, pause: pauseAfter(store, layout) };
     const context = {
       store,
       connection,
@@ -71,17 +78,13 @@ export function mount(element: HTMLElement, transport: Transport, options: Optio
 
   function onNews(urgent: boolean): void {
     undrawnNews = true;
-    if (!urgent) return;
-    const sinceDrawn = performance.now() - drawn.at;
-    // bqplot draws in the frame after it is told. Drawing ahead of that frame lays the page out once, not twice.
-    if (sinceDrawn > 700 && visible() && !frame) draw();
-    else if ((connection.store?.devices.length ?? 0) <= MANY) redraw();
+    if (urgent && performance.now() - drawn.at >= drawn.pause) redraw();
   }
 
   /** Staleness runs on the page's clock, since a stream that has stopped cannot say so. */
   function everySecond(): void {
     if (!visible()) followVisibility();
-    else if (performance.now() - drawn.at < 1200)
+    else if (performance.now() - drawn.at < Math.max(1200, drawn.pause + 500))
       return; // the next sample may be about to come
     else if (undrawnNews || connection.store?.staleSeconds !== drawn.staleSeconds) redraw();
   }

@@ -41,7 +41,7 @@ test("a lost connection shows until the next snapshot has come", async () => {
 
 test("trouble on one GPU is named in another's detail, and in the overview", async () => {
   const panel = await mounted(running(gpus(8)));
-  await panel.click("5");
+  await panel.click("6");
   const devices = [gpu(3, { trouble: "lost", problem: "Gone." })];
   await panel.tell({ now: 20, devices, status: status({ notices: ["GPU 3: Gone."] }) });
   expect([panel.text("[data-state=trouble]"), panel.text(".gw-banner")]).toEqual([
@@ -189,4 +189,21 @@ test("why a slice has no activity is not said again under a notice of it", async
   expect(panel.texts(".gw-banner")).toEqual(["DCGM cannot be run."]);
   await panel.tell({ now: 20, status: status({ notices: ["DCGM cannot be run."] }) });
   expect(panel.texts(".gw-banner")).toEqual(["DCGM cannot be run."]);
+});
+
+test("a long list is drawn at every other sample, and one of its devices at each", async () => {
+  const devices = gpus(20);
+  const panel = await mounted(running(devices));
+  const shownAfter = async (now: number, selector: string) => {
+    await pass(0.95);
+    await panel.tell({ now, rows: { raw: steady(devices, now, { sm_active: now }, now) } });
+    return panel.texts(selector)[0];
+  };
+  const listed = [];
+  for (const now of [21, 22, 23, 24, 25]) listed.push(await shownAfter(now, "button.gw-row b"));
+  expect(listed).toEqual(["56 %", "22 %", "22 %", "24 %", "24 %"]);
+  await pass(2.5);
+  expect(panel.texts("button.gw-row b")[0]).toBe("25 %"); // The last sample is not left out.
+  await panel.click("6");
+  for (const now of [26, 27]) expect(await shownAfter(now, ".gw-gauge-value")).toBe(String(now));
 });

@@ -6,7 +6,6 @@ import { gibibytes } from "../format";
 import { rowMetrics } from "../metrics";
 import type { Device, Metric } from "../protocol";
 import { type Readings, useReadings } from "../readings";
-import type { Series } from "../series";
 import { type Trace, trace } from "../trace";
 import { deviceLabel, explain, family, shortProfile, tag } from "../wording";
 import { NoActivity } from "./banners";
@@ -31,37 +30,35 @@ function outline({ x, y }: Trace): { line: string; area: string } {
   return { line, area };
 }
 
-function Sparkline({ series, column, top }: { series: Series; column: number; top: number }) {
-  const { timeline, layout } = usePanel();
-  // Dozens of lines are redrawn every few seconds, while the values beside them follow each sample.
-  const steps = layout.listed.length >= DENSE_FROM ? BUCKETS / 6 : BUCKETS;
-  return useMemo(() => {
-    const { line, area } = outline(trace(series, column, timeline.range, top, BUCKETS));
-    return (
-      <svg viewBox="0 -5 1000 110" preserveAspectRatio="none" aria-hidden="true">
-        <path class="gw-fill" d={area} />
-        <path class="gw-stroke" d={line} />
-      </svg>
-    );
-  }, [series, column, top, timeline.revision(steps)]);
-}
-
-function Row({
-  device,
-  metric,
-  top,
-  readings,
-}: {
+interface RowProps {
   device: Device;
   metric: Metric;
   top: number;
   readings: Readings;
-}) {
-  const { store, choices, choose, layout } = usePanel();
+  /** The line is drawn anew when this changes. */
+  revision: string;
+}
+
+function Row({ device, metric, top, readings, revision }: RowProps) {
+  const { store, choices, choose, layout, timeline } = usePanel();
   const value = readings.pointed(device, metric.name);
   const trouble = tag(store, device);
   const word = trouble || (choices.all && device.mine ? "mine" : "");
   const about = `${deviceLabel(device)}: ${device.model} ${device.profile ?? ""}`;
+  const series = readings.seriesOf(device);
+  // Preact skips a node that it has seen.
+  const sparkline = useMemo(() => {
+    const { line, area } = outline(trace(series, store.column(metric.name), timeline.range, top, BUCKETS));
+    return (
+      <span class="gw-canvas">
+        <svg viewBox="0 -5 1000 110" preserveAspectRatio="none" aria-hidden="true">
+          <path class="gw-fill" d={area} />
+          <path class="gw-stroke" d={line} />
+        </svg>
+        {word && <span class={trouble ? "gw-word gw-alarm" : "gw-word"}>{word}</span>}
+      </span>
+    );
+  }, [series, metric, top, revision, word]);
   return (
     <button
       type="button"
@@ -72,10 +69,7 @@ function Row({
       onClick={() => choose({ device: device.id, cursor: null })}
     >
       <span class="gw-name">{`${device.index ?? device.number} ${shortProfile(device)}`.trim()}</span>
-      <span class="gw-canvas">
-        <Sparkline series={readings.seriesOf(device)} column={store.column(metric.name)} top={top} />
-        {word && <span class={trouble ? "gw-word gw-alarm" : "gw-word"}>{word}</span>}
-      </span>
+      {sparkline}
       <b>{readings.text(value, metric.unit)}</b>
       <span>{`${gibibytes(readings.pointed(device, "mem_used"))}/${gibibytes(device.mem_total)}`}</span>
       <span>{device.kind === "slice" ? "" : readings.text(readings.pointed(device, "power"), "")}</span>
@@ -85,7 +79,7 @@ function Row({
 
 export function Rows() {
   const panel = usePanel();
-  const { store, layout } = panel;
+  const { store, layout, timeline } = panel;
   const devices = layout.listed;
   const { offered, metric } = rowMetrics(panel);
   const boards = groupBy(devices, (device) => store.boardOf(device));
@@ -99,6 +93,8 @@ export function Rows() {
     metric.top === null && Math.max(...devices.map((device) => readings.top(device, metric.name)));
   const reading = (device: Device, name: string) =>
     readings.text(readings.pointed(device, name), store.metric(name).unit);
+  // Dozens of lines are redrawn less often than the values beside them.
+  const revision = timeline.revision(devices.length >= DENSE_FROM ? BUCKETS / 6 : BUCKETS);
 
   const rows = [...boards].flatMap(([board, members]) => [
     members[0] !== board && (
@@ -109,7 +105,7 @@ export function Rows() {
     ...members.map((device) => (
       <Row
         key={device.id}
-        {...{ device, metric, readings }}
+        {...{ device, metric, readings, revision }}
         top={shared || readings.top(device, metric.name)}
       />
     )),
