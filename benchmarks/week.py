@@ -95,6 +95,7 @@ def main() -> None:
     with lines.open("wb") as file:
         file.writelines(journal(WEEK))
     measure("week, sealing and the summary that ends record", "-c", _CLOSING, lines, plain)
+    measure("week, summary of its journal", "-m", "gpuwidget", "summary", lines)
     lines.unlink()
     # A child's peak starts at the size of its parent, so this process must stay small.
     subprocess.run([sys.executable, "-m", "benchmarks.week", plain, ranks], check=True)

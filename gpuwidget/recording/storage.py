@@ -30,6 +30,8 @@ MANY_ROWS = 100_000
 _KEY = b"gpuwidget"
 _DAMAGE = (pa.ArrowException, OSError, ValueError, KeyError, TypeError)
 _LARGEST_FOOTER = 2**31 - 1  # version 1 kept its spans there, far beyond pyarrow's default of 100 MB
+_TELLING_BYTES = 1 << 16
+"""This much of a footer tells two recordings apart, since it has the sizes and times of their first row groups."""
 
 # All the tables share one. The `row` column tells them apart, and a prefix their own columns.
 _KINDS = {
@@ -207,7 +209,7 @@ class _OpenFile:
         A new time of change would prove nothing, since `touch` and network file systems also set it.
         """
         length = self._file.metadata.serialized_size
-        return bytes(self._source.read_at(length, self._footer_end - length))
+        return bytes(self._source.read_at(min(length, _TELLING_BYTES), self._footer_end - length))
 
 
 def _read(file: pq.ParquetFile, path: Path, wanted: Iterable[str], *, use_threads: bool = True) -> Recording:
