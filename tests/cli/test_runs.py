@@ -2,10 +2,9 @@ import json
 
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 
-from gpuwidget.cli import gpuwidget
 from tests.analysis.studies import HEAVY, saved, timed
+from tests.cli import in_process
 from tests.helpers import cli
 
 pytestmark = pytest.mark.slow
@@ -22,7 +21,7 @@ def folder(tmp_path_factory):
 
 
 def printed(*arguments):
-    return CliRunner().invoke(gpuwidget, ["runs", *map(str, arguments)], catch_exceptions=False).stdout
+    return in_process.cli("runs", *arguments).stdout
 
 
 def test_a_line_for_each_run_then_the_total_and_the_advice(folder):

@@ -13,7 +13,7 @@ from tests.browser.jupyter import BUSY, SPIN
 from tests.helpers import wait_for
 from tests.jupyter.kernel import shown_panels
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("server")]
 HOLD_THE_GIL = "import ctypes; ctypes.PyDLL(None).system(b'until rm stop 2>/dev/null; do sleep 0.1; done')"
 
 

@@ -8,7 +8,7 @@ import pytest
 from tests.analysis.runs import HEALTHY, one, whole_and_slice
 from tests.server.client import SocketPage, socket_status
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("server")]
 AUTHORIZER = """
 from jupyter_server.auth import Authorizer
 
