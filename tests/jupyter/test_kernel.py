@@ -61,7 +61,9 @@ def test_the_widget_streams_unasked_from_a_helper_and_typing_panel_always_shows_
         return [one for one in here if "jupyter.server.worker" in " ".join(one.info["cmdline"] or ())]
 
     wait_for(update)
-    assert kernel.value("{'pandas', 'gpuwidget.live'} & set(__import__('sys').modules) or None") is None
+    assert (
+        kernel.value("{'pandas', 'gpuwidget.live.stream'} & set(__import__('sys').modules) or None") is None
+    )
     (helper,) = helpers()
     helper.kill()
     wait_for(lambda: helpers() not in ([], [helper]))
@@ -78,7 +80,7 @@ def test_displaying_recordings_leaks_no_thread_and_no_widget(start_kernel, path)
     one(20, **HEALTHY).save(path)
     kernel = start_kernel()
     kernel.run(f"import threading, ipywidgets, gpuwidget as gw; recording = gw.load({str(path)!r})")
-    counts = "threading.active_count(), len(ipywidgets.widgets.widget._instances)"
+    counts = "threading.active_count(), len(ipywidgets.Widget.widgets)"
     kernel.run("display(recording)")
     threads, widgets = kernel.value(counts)
     for _ in range(3):

@@ -262,6 +262,18 @@ def test_a_watched_kernel_stays_watched_after_a_restart_unless_it_was_stopped(se
     assert [panel["sampling"] for panel in kernel.panels()] == [False, False]
 
 
+LOSE_A_REQUEST = """handlers = get_ipython().kernel.control_handlers
+handlers["execute_request"] = lambda *_, usual=handlers["execute_request"]: handlers.update(execute_request=usual)"""
+
+
+def test_a_kernel_that_loses_the_request_to_attach_is_asked_again(server, start_kernel, driver):
+    driver.gpu()
+    kernel = start_kernel(server)
+    kernel.run(LOSE_A_REQUEST)
+    kernel.open_tab()
+    wait_for(lambda: kernel.value("'GPUWIDGET_CHANNELS' in __import__('os').environ"))
+
+
 def test_a_kernel_that_is_shut_down_has_not_died(server, start_kernel, driver):
     driver.gpu()
     kernel = start_kernel(server)

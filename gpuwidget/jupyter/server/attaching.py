@@ -51,8 +51,13 @@ async def _execute_on_control(manager: Any, request: dict[str, Any]) -> dict[str
     session, stream = manager.session.clone(), manager.connect_control()
     answer: asyncio.Future[list[bytes]] = asyncio.get_running_loop().create_future()
     try:
-        stream.on_recv(answer.set_result)
-        session.send(stream, "execute_request", request)
-        return dict(session.deserialize(session.feed_identities(await answer)[1])["content"])
+        stream.on_recv(lambda reply: None if answer.done() else answer.set_result(reply))
+        pause = 2.0
+        # ipykernel loses a control request that is waiting while it starts. Attaching twice does no harm.
+        while not answer.done():
+            session.send(stream, "execute_request", request)
+            await asyncio.wait([answer], timeout=pause)
+            pause *= 2
+        return dict(session.deserialize(session.feed_identities(answer.result())[1])["content"])
     finally:
         stream.close(linger=0)
