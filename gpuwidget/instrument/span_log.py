@@ -47,6 +47,11 @@ class SpanLog:
         self._at_once = Budget(100, 10)
         self._ids = map(f"{os.urandom(5).hex()}-{{}}".format, itertools.count())
 
+    @property
+    def has_open_spans(self) -> bool:
+        """Whether a span that began in this process has yet to finish."""
+        return bool(self._unsent or self._sent)
+
     def is_new(self, name: str) -> bool:
         """Whether no span of this name has finished lately."""
         return name not in self._was_quick

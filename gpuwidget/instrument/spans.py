@@ -82,7 +82,7 @@ class SpanMarker:
             span_log.finish(opened, now, None if error is None else _failure(error))
             if opened.edge:
                 reporter.flush_at_edge(now)
-            if outer is None:
+            if outer is None or not span_log.has_open_spans:  # After a fork, `outer` may be the parent's.
                 reporter.flush_if_last_chance()
 
     def __call__(self, function: Function) -> Function:

@@ -117,6 +117,21 @@ def test_a_program_that_never_calls_stop_is_sealed_at_exit(path):
     assert (run.interrupted, run.failure) == (False, None)
 
 
+def test_a_pools_worker_sends_its_quick_spans_although_it_was_forked_inside_a_span(path):
+    code = """
+        import multiprocessing
+        def work(number):
+            with gw.span("worker"), gw.span("inner"):
+                pass
+        with gw.record(path, stacks=False), gw.span("train"):
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                pool.map(work, range(50), chunksize=1)
+    """
+    with program(code, path) as process:
+        finish(process)
+    assert gw.load(path).spans["name"].value_counts().to_dict() == {"train": 1, "worker": 50, "inner": 50}
+
+
 def test_forked_workers_do_not_disturb_the_recording(path):
     code = """
         import multiprocessing
