@@ -89,7 +89,7 @@ def test_marimo_shows_live_charts_during_a_cell_saves_and_compares(
     line = panel.locator("[data-metric=sm_active] .gw-plain-line")
 
     def level():
-        return 100 - float((line.get_attribute("d") or ",nan").rsplit(",", 1)[1])
+        return 100 - float((line.get_attribute("d", timeout=90_000) or ",nan").rsplit(",", 1)[1])
 
     wait_for(lambda: level() == pytest.approx(20, abs=1), 90)
     gpu.set(sm_active=90)
