@@ -6,7 +6,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -70,15 +70,11 @@ def new_path() -> Path:
 
 
 def cpu_percent(*groups: Sequence[psutil.Process], seconds: float) -> list[float]:
-    """Percent of one core for each group, over the same seconds, from the scheduler's nanosecond counters."""
+    """Percent of one core for each group, over the same seconds, from each process's CPU clock."""
 
     def used(group: Sequence[psutil.Process]) -> float:
-        total = 0
-        for process in group:
-            for task in Path(f"/proc/{process.pid}/task").iterdir():
-                with suppress(OSError):
-                    total += int((task / "schedstat").read_text().split()[0])
-        return total / 1e9
+        # This is clock_getcpuclockid(3). Unlike a sum over the threads, it keeps the time of those that have ended.
+        return sum(time.clock_gettime(~process.pid << 3 | 2) for process in group)
 
     before = [used(group) for group in groups]
     time.sleep(seconds)
