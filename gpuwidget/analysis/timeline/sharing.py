@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from gpuwidget.devices import SMALLEST_CONTEXT
 from gpuwidget.metrics import BUSY, METRICS
@@ -146,7 +147,7 @@ class _History:
         self, column: Callable[[str, str], Floats], device: str, listed: pd.DataFrame, mine: "pd.Series[bool]"
     ) -> None:
         self._column, self._device = column, device
-        self._listed_at, self._pids = listed["elapsed"].to_numpy(), listed["pid"].to_numpy()
+        self._listed_at, self._earlier = listed["elapsed"].to_numpy(), _earlier_rows(listed["pid"].to_numpy())
         running, self._memory, self._busy = (
             listed[name].to_numpy() for name in ("running", "memory", "busy")
         )
@@ -164,7 +165,7 @@ class _History:
     def _sum(self, values: Floats | Flags) -> _Steps:
         """A row of `Recording.processes` holds until its process's next, so the sum changes by their difference."""
         values = np.nan_to_num(values.astype(float))
-        earlier = pd.Series(values).groupby(self._pids).shift(fill_value=0).to_numpy()
+        earlier = np.append(values, 0)[self._earlier]
         return _Steps(self._listed_at, np.concatenate([[0], np.cumsum(values - earlier)]))
 
     def _own(self, values: Floats) -> Floats:
@@ -196,6 +197,13 @@ class _History:
             self.others,
             float(dt[self._neighbours.at(moments) > 0].sum() / (dt.sum() or 1)),
         )
+
+
+def _earlier_rows(pids: NDArray[np.int64]) -> NDArray[np.intp]:
+    """For each row, the place of the row before it that has the same pid, or -1."""
+    order, earlier = pids.argsort(kind="stable"), np.full(len(pids), -1, np.intp)
+    earlier[order[1:]] = np.where(pids[order[1:]] == pids[order[:-1]], order[:-1], -1)
+    return earlier
 
 
 def _only_while(steps: _Steps, present: _Steps) -> _Steps:
