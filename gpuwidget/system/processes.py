@@ -30,8 +30,6 @@ def find(pid: int) -> psutil.Process | None:
 
 def is_alive(process: psutil.Process) -> bool:
     """False for a zombie too, unless only its main thread has ended, which looks the same."""
-    if _state(process.pid) in (b"R", b"S"):  # The supervisor asks again and again, and psutil costs more.
-        return True
     with suppress(psutil.Error):
         return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
     return False
@@ -59,11 +57,7 @@ def children(pid: int) -> list[int]:
 
 def is_stopped(pid: int) -> bool:
     """Whether a signal has stopped the process, as Ctrl-Z and `scontrol suspend` do."""
-    return _state(pid) == b"T"
-
-
-def _state(pid: int) -> bytes:
-    return _read(f"{pid}/stat").rpartition(b") ")[2][:1]
+    return _read(f"{pid}/stat").rpartition(b") ")[2].startswith(b"T")
 
 
 def is_monitor(pid: int) -> bool:
