@@ -24,8 +24,8 @@ fields that follow it in brackets:
 - `unmatched` (`entry`, `found`): An entry of the `devices` option names nothing on this node; `found` says whether
   any driver answered.
 - `ready` (`drivers`): The node has named all its devices.
-- `sampling`: Sampling has begun. This is elapsed zero, and all that comes before it is stamped zero. A local
-  panel's journal counts instead from the moment the panel was asked for.
+- `sampling`: Sampling has begun. This is elapsed zero, and all that comes before it is stamped zero. If a cell
+  runs before that, a local panel's journal counts instead from the moment the panel was asked for.
 - `stalled`: No sampler could start; they are being tried again.
 - `clock` (`zero`): From here on, Unix time is `zero` plus elapsed.
 - `begin` (`id`, `name`, `kind`, `parent`, `edge`; for a cell `execution_count`, `source_hash`, `text`): A span

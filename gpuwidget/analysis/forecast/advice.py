@@ -22,7 +22,7 @@ _OPENINGS = {"fits": "Fits", "may fit": "May fit", "unknown": "If it fits"}
 
 
 class Option(NamedTuple):
-    """A profile as a row of the forecast. docs/forecast.md explains the columns."""
+    """A profile as a row of the forecast. `Recording.forecast` explains the columns."""
 
     slowdown: float
     low: float
