@@ -54,9 +54,11 @@ def target(path: str | os.PathLike[str]) -> Path:
     """An absolute path to write to, so that a later change of folder does not matter."""
     with writing(Path(path)):  # the working folder may be gone
         resolved = Path(path).expanduser().absolute()
-        if resolved.exists() and not resolved.is_file():
-            kind = "a folder" if resolved.is_dir() else "not a regular file"
-            raise PathError(f"{resolved} is {kind}.", "Give a file name, such as run.parquet.")
+        # One look only: another rank of a job may move its file away between two.
+        with suppress(FileNotFoundError):
+            if not stat.S_ISREG(mode := resolved.stat().st_mode):
+                kind = "a folder" if stat.S_ISDIR(mode) else "not a regular file"
+                raise PathError(f"{resolved} is {kind}.", "Give a file name, such as run.parquet.")
     return resolved
 
 
