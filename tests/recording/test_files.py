@@ -34,6 +34,20 @@ def test_many_writers_at_once_each_get_a_journal_and_overwrite_nothing(path):
     assert sorted(contents(path.parent).values()) == sorted(expected)
 
 
+def test_a_file_that_another_rank_moves_away_meanwhile_is_no_obstacle(path, monkeypatch):
+    shutil.copy(KEPT / "version1.parquet", path)
+    look = os.stat
+
+    def look_and_lose(name, **options):
+        found = look(name, **options)
+        if os.fspath(name) == str(path):
+            path.rename(path.with_suffix(".1.parquet"))
+        return found
+
+    monkeypatch.setattr(os, "stat", look_and_lose)
+    assert files.parquet_target(path) == path
+
+
 def test_no_way_of_writing_touches_another_file(tmp_path):
     run = gw.load(KEPT / "version2.parquet")
     pd.DataFrame({"gpuwidget": ["gpuwidget"]}).to_parquet(tmp_path / "data.parquet")
