@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-import pandas as pd
 
 from gpuwidget.analysis.figures.totals import Totals
 from gpuwidget.analysis.timeline.devices import busy_of
@@ -257,8 +256,8 @@ class JournalRun(PanelRun):
             host=host_from_lines(self._host_lines),
             processes=[row for row in self._process_rows if row["device"] in states],
             work=self.work.table(start),
-            stacks=pd.DataFrame([row for row in self._tables["stacks"] if row["elapsed"] > start]),
-            allocator=pd.DataFrame(list(self._tables["allocator"])[-_RECENT_LINES:]),
+            stacks=[row for row in self._tables["stacks"] if row["elapsed"] > start],
+            allocator=list(self._tables["allocator"])[-_RECENT_LINES:],
             duration=self.now,
             interrupted=self.state.cut_short,
             info=self.state.info

@@ -4,6 +4,7 @@ Energy is held as joules per second, so that a row can be cut or merged like any
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from gpuwidget.metrics import METRICS
 from gpuwidget.recording.clock import SpanClock
 from gpuwidget.recording.excerpt import energy_rates
 from gpuwidget.recording.model import Recording
+from gpuwidget.recording.schema import CodedTexts
 
 Rows = NDArray[np.float64]
 DEVICE, TIME, DT, VALUES = range(4)
@@ -45,10 +47,11 @@ def _parse(lines: Iterable[bytes], columns: Sequence[str]) -> tuple[list[str], R
     return [line.split(b",", 3)[2].decode() for line in whole], numbers
 
 
-def host_from_lines(lines: Iterable[bytes]) -> pd.DataFrame:
-    """A `Recording.host` table of a journal's host lines."""
+def host_from_lines(lines: Iterable[bytes]) -> dict[str, Any]:
+    """The columns of `Recording.host`, from a journal's host lines."""
     nodes, numbers = _parse(lines, protocol.HOST_COLUMNS)
-    return pd.DataFrame(numbers, columns=["elapsed", "dt", *protocol.HOST_COLUMNS]).assign(node=nodes)
+    names = ("elapsed", "dt", *protocol.HOST_COLUMNS)
+    return dict(zip(names, numbers.T, strict=True)) | {"node": np.array(nodes, dtype=object)}
 
 
 def rows_from_lines(lines: Sequence[bytes], columns: Sequence[str], numbers: Mapping[str, int]) -> Rows:
@@ -91,13 +94,13 @@ def rows_from_recording(recording: Recording) -> Rows:
     )
 
 
-def samples_from_rows(rows: Rows, ids: Sequence[str]) -> pd.DataFrame:
-    """A `Recording.samples` table, whose running total of energy starts with these rows."""
+def samples_from_rows(rows: Rows, ids: Sequence[str]) -> dict[str, Any]:
+    """The columns of `Recording.samples`, whose running total of energy starts with these rows."""
     columns = {name: rows[:, place] for name, place in COLUMN.items()}
     joules = pd.Series(columns["energy"] * rows[:, DT])
     columns["energy"] = np.asarray(joules.groupby(rows[:, DEVICE]).cumsum(), np.float64)
-    device = pd.Categorical.from_codes(rows[:, DEVICE].astype(int), pd.Index(ids))
-    return pd.DataFrame({"device": device, "elapsed": rows[:, TIME], "dt": rows[:, DT], **columns})
+    device = CodedTexts(rows[:, DEVICE].astype(int), ids)
+    return {"device": device, "elapsed": rows[:, TIME], "dt": rows[:, DT], **columns}
 
 
 def overlapping(rows: Rows, start: float, end: float) -> Rows:

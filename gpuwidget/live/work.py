@@ -89,9 +89,9 @@ class WorkSoFar:
         longest = max((row["dt"] for row in self._recent[-8:]), default=0.0)
         return CHART_DELAY * math.ceil(1 + 1.5 * longest / CHART_DELAY) if longest > 2 else CHART_DELAY
 
-    def table(self, start: float) -> pd.DataFrame:
+    def table(self, start: float) -> list[dict[str, Any]]:
         """The latest rows, as `Recording.work` has them."""
-        return pd.DataFrame([row for row in self._recent if row["elapsed"] > start])
+        return [row for row in self._recent if row["elapsed"] > start]
 
     def draw(self, now: float, interval: float, *, since: float | None = None) -> None:
         """Extend the chart. Its unit is the one that has mattered most `since` some time, by default of late."""

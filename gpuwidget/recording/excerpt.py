@@ -97,8 +97,6 @@ def excerpt_between(recording: Recording, start: float, end: float) -> Recording
 
 
 def _cut(recording: Recording, clock: SpanClock, name: str) -> Recording:
-    processes = recording.processes[recording.processes["elapsed"] <= clock.end]
-    events = recording.events[recording.events["elapsed"].between(clock.start, clock.end)]
     ended_before = clock.end < recording.duration - UNWINDING_SECONDS
     info = {key: fact for key, fact in recording.info.items() if not (ended_before and key in _ENDING)}
     stops = [stop for stop in clock(suspensions(recording).spans).tolist() if stop[1] > stop[0]]
@@ -112,8 +110,8 @@ def _cut(recording: Recording, clock: SpanClock, name: str) -> Recording:
             recording, "host", lambda parts: (_rows_inside(rows, clock)[0] for rows in parts), _TIMES
         ),
         spans=mapped(recording, "spans", partial(_spans_inside, clock), ["start", "end"]),
-        processes=processes.assign(elapsed=clock(processes["elapsed"])),
-        events=events.assign(elapsed=clock(events["elapsed"])),
+        processes=_moments_inside(recording.processes, clock, since=-np.inf),
+        events=_moments_inside(recording.events, clock, since=clock.start),
         work=_in_proportion(recording, "work", clock, ["amount", "waiting"]),
         stacks=_in_proportion(recording, "stacks", clock, ["seconds"]),
         allocator=_allocator_inside(recording.allocator, clock),
@@ -121,17 +119,32 @@ def _cut(recording: Recording, clock: SpanClock, name: str) -> Recording:
     )
 
 
+def _kept(rows: pd.DataFrame, chosen: Flags, **replaced: Floats) -> pd.DataFrame:
+    """The chosen rows, numbered anew. `replaced` has new columns, with a value for each of the given rows."""
+    if not len(rows):
+        return rows.copy()
+    kept = rows.take(np.flatnonzero(chosen))
+    kept.index = pd.RangeIndex(len(kept))
+    for name, values in replaced.items():
+        kept[name] = values[chosen]
+    return kept
+
+
+def _moments_inside(rows: pd.DataFrame, clock: SpanClock, since: float) -> pd.DataFrame:
+    elapsed = rows["elapsed"].to_numpy()
+    return _kept(rows, (elapsed >= since) & (elapsed <= clock.end), elapsed=clock(elapsed))
+
+
 def _spans_inside(clock: SpanClock, parts: Blocks) -> Blocks:
     for rows in parts:
-        spans = rows.assign(start=clock(rows["start"]), end=clock(rows["end"]))
-        yield spans[spans["end"] > spans["start"]].reset_index(drop=True)
+        start, end = (clock(rows[edge].to_numpy()) for edge in ("start", "end"))
+        yield _kept(rows, end > start, start=start, end=end)
 
 
 def _rows_inside(rows: pd.DataFrame, clock: SpanClock) -> tuple[pd.DataFrame, Flags]:
     """The rows that count for the spans, in the spans' own time, and which of the given ones those are."""
-    overlap, inside = clock.weigh(rows["elapsed"].to_numpy(), rows["dt"].to_numpy())
-    kept = rows[inside].reset_index(drop=True)
-    return kept.assign(elapsed=clock(kept["elapsed"]), dt=overlap[inside]), inside
+    overlap, inside = clock.weigh(elapsed := rows["elapsed"].to_numpy(), rows["dt"].to_numpy())
+    return _kept(rows, inside, elapsed=clock(elapsed), dt=overlap), inside
 
 
 def _samples_inside(recording: Recording, clock: SpanClock) -> pd.DataFrame | UnreadTable:
@@ -183,9 +196,8 @@ def _in_proportion(
     """The part of each row that lies inside the spans, with that share of its `amounts`."""
 
     def cut(rows: pd.DataFrame) -> pd.DataFrame:
-        shares = clock.share(rows["elapsed"].to_numpy(), rows["dt"].to_numpy())
-        kept, shares = rows[shares > 0], shares[shares > 0]
-        scaled = {name: kept[name] * shares for name in ["dt", *amounts] if name in kept}
-        return kept.assign(elapsed=clock(kept["elapsed"]), **scaled).reset_index(drop=True)
+        shares = clock.share(elapsed := rows["elapsed"].to_numpy(), rows["dt"].to_numpy())
+        scaled = {name: rows[name].to_numpy() * shares for name in ["dt", *amounts] if name in rows}
+        return _kept(rows, shares > 0, elapsed=clock(elapsed), **scaled)
 
     return mapped(recording, table, lambda parts: map(cut, parts), _TIMES)

@@ -181,6 +181,8 @@ def _frame(
             columns[name] = pd.Index(texts, dtype=object, copy=False)
         elif dtype == "category":
             columns[name] = _categorical(np.full(length, None) if values is None else values, categories)
+        elif values is None and dtype == TIME:
+            columns[name] = _times(np.full(length, "NaT", "datetime64[ms]"))
         else:
             columns[name] = _typed(np.full(length, np.nan) if values is None else values, dtype)
     return pd.DataFrame(columns, copy=False)

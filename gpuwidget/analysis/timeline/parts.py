@@ -68,8 +68,13 @@ def split_time(
 
     The stack samples may be on disk, so all the lanes take their rows from the same reading.
     """
-    splits = [_Split(lane, counted, evaluating(lane)) for lane in lanes]
-    sampled = [split for split in splits if len(split.lane.stack_rows)]
+    sampled = []
+    for lane in lanes:
+        split = _Split(lane, counted, evaluating(lane))
+        if len(lane.stack_rows):
+            sampled.append(split)
+        else:  # A split is as large as its device's samples, so none is held longer than it must be.
+            split.finish(stacks)
     timed = [split for split in sampled if split.waits]
     for rows in stacks.blocks() if timed else ():
         for split in timed:
@@ -77,7 +82,7 @@ def split_time(
     for rows in stacks.blocks() if sampled else ():
         for split in sampled:
             split.add(rows)
-    for split in splits:
+    for split in sampled:
         split.finish(stacks)
 
 

@@ -5,8 +5,8 @@ those values are not the program's alone, and gives the program's own in their p
 """
 
 import re
-from collections.abc import Callable
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -33,6 +33,7 @@ _OF_THE_WORK = tuple(
     name for name, metric in METRICS.items() if metric.unit in ("%", "B/s") or name == "energy"
 )
 """The metrics to which every process at work adds."""
+_LISTED = ("elapsed", "pid", "name", "running", "memory", "busy")
 
 
 class _Steps(NamedTuple):
@@ -104,33 +105,48 @@ def find_owners(recording: Recording, column: Callable[[str, str], Floats]) -> O
     `column` gives "elapsed" or "dt" of a device's samples.
     """
     listed, owners = recording.processes, Owners({}, [])
-    if listed["mine"].to_numpy(bool, na_value=False).all():
+    mine = listed["mine"].to_numpy(bool, copy=True, na_value=False)
+    if mine.all():
         return owners
-    nodes, working = recording.devices["node"].fillna(""), recording.working_devices
+    # These are arrays, because cutting a frame for each device would be a third of a live panel's CPU time.
+    columns = {name: listed[name].to_numpy() for name in _LISTED} | {"mine": mine}
+    matched = ~listed["mine"].array.isna()
+    nodes = {device: node or "" for device, node in recording.devices["node"].items()}
+    one_node, assumed = len(set(nodes.values())) == 1, recording.working_devices["assumed"].to_dict()
     reporters = _reporters(recording)
-    for node, on_node in listed.groupby(listed["device"].map(nodes)):
-        near = [pid for place, pid in reporters if nodes.nunique() == 1 or place == node]
+    for node, rows_of in _rows_by_node(listed, nodes).items():
+        near = [pid for place, pid in reporters if one_node or place == node]
+        on_node = np.concatenate(list(rows_of.values()))
         # A task that srun starts is no descendant of the program, but it reports to the recording.
-        matched = on_node["mine"].notna()
-        mine = on_node["mine"].fillna(False).astype(bool) | (matched & on_node["pid"].isin(near))
+        mine[on_node] |= matched[on_node] & np.isin(columns["pid"][on_node], near)
         histories = {
-            str(device): _History(column, str(device), rows, mine[rows.index])
-            for device, rows in on_node[on_node["device"].isin(working.index)].groupby("device")
+            device: _History(column, device, {name: values[rows] for name, values in columns.items()})
+            for device, rows in rows_of.items()
+            if device in assumed
         }
         histories = {device: history for device, history in histories.items() if history.others}
-        if mine.any() or matched.all():
+        if (any_mine := mine[on_node].any()) or matched[on_node].all():
             # With no sign of a program, as when only devices are recorded, the others' work is the subject.
-            if mine.any() or len(near):
+            if any_mine or len(near):
                 owners.shared.update((device, one.sharing()) for device, one in histories.items())
             continue
         # Devices that nobody named may be anybody's, so there the program must account for all their processes.
-        unnamed = sum(one.workers for device, one in histories.items() if working["assumed"][device])
+        unnamed = sum(one.workers for device, one in histories.items() if assumed[device])
         for device, history in histories.items():
-            if (unnamed if working["assumed"][device] else history.workers) <= max(1, len(near)):
+            if (unnamed if assumed[device] else history.workers) <= max(1, len(near)):
                 owners.presumed.append(device)
             else:
                 owners.shared[device] = history.sharing()._replace(kind="unmatched")
     return owners
+
+
+def _rows_by_node(listed: pd.DataFrame, nodes: Mapping[Any, str]) -> dict[str, dict[str, NDArray[np.intp]]]:
+    """For each node and each of its devices, the places of that device's rows."""
+    found: dict[str, dict[str, NDArray[np.intp]]] = {}
+    rows_of = listed.groupby("device").indices
+    for node, device in sorted((node, device) for device, node in nodes.items() if device in rows_of):
+        found.setdefault(node, {})[device] = np.asarray(rows_of[device])
+    return found
 
 
 def _reporters(recording: Recording) -> set[tuple[str | None, int]]:
@@ -144,14 +160,12 @@ class _History:
     """Sums over one device's processes, as they stood at each of its samples."""
 
     def __init__(
-        self, column: Callable[[str, str], Floats], device: str, listed: pd.DataFrame, mine: "pd.Series[bool]"
+        self, column: Callable[[str, str], Floats], device: str, listed: Mapping[str, NDArray[Any]]
     ) -> None:
         self._column, self._device = column, device
-        self._listed_at, self._earlier = listed["elapsed"].to_numpy(), _earlier_rows(listed["pid"].to_numpy())
-        running, self._memory, self._busy = (
-            listed[name].to_numpy() for name in ("running", "memory", "busy")
-        )
-        self._mine, self._other = running & mine.to_numpy(), running & ~mine.to_numpy()
+        self._listed_at, self._earlier = listed["elapsed"], _earlier_rows(listed["pid"])
+        self._memory, self._busy = listed["memory"], listed["busy"]
+        self._mine, self._other = listed["running"] & listed["mine"], listed["running"] & ~listed["mine"]
         desktop = np.array([bool(_DESKTOP.match(name or "")) for name in listed["name"]])
         may_work = ~(self._memory < SMALLEST_CONTEXT) & ~desktop
         self._working = self._other & np.where(np.isnan(self._busy), may_work, self._busy >= _AT_WORK)
@@ -164,9 +178,9 @@ class _History:
 
     def _sum(self, values: Floats | Flags) -> _Steps:
         """A row of `Recording.processes` holds until its process's next, so the sum changes by their difference."""
-        values = np.nan_to_num(values.astype(float))
-        earlier = np.append(values, 0)[self._earlier]
-        return _Steps(self._listed_at, np.concatenate([[0], np.cumsum(values - earlier)]))
+        known = np.concatenate([[0.0], np.where(np.isnan(values), 0, values)])
+        known[1:] -= known[self._earlier + 1]
+        return _Steps(self._listed_at, known.cumsum())
 
     def _own(self, values: Floats) -> Floats:
         """The levels of the sum over my processes, which is unknown if any one's value is."""
