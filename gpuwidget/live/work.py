@@ -89,7 +89,7 @@ class WorkSoFar:
         longest = max((row["dt"] for row in self._recent[-8:]), default=0.0)
         return CHART_DELAY * math.ceil(1 + 1.5 * longest / CHART_DELAY) if longest > 2 else CHART_DELAY
 
-    def table(self, start: float) -> list[dict[str, Any]]:
+    def table(self, start: float) -> list[Mapping[str, Any]]:
         """The latest rows, as `Recording.work` has them."""
         return [row for row in self._recent if row["elapsed"] > start]
 
