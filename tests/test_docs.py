@@ -110,3 +110,17 @@ def test_the_api_page_lists_every_public_name_and_command():
     page = (ROOT / "docs/api.md").read_text()
     names = {*gw.__all__, *cli.gpuwidget.commands} - {"load_ipython_extension"}  # listed as %load_ext
     assert [name for name in names if not re.search(rf"`(gpuwidget\.)?{name}\b", page)] == []
+
+
+@pytest.mark.slow
+def test_the_manuals_command_for_hardware_finds_every_fixture(tmp_path, monkeypatch):
+    """Without a GPU these tests are skipped before their fixtures are looked up."""
+    listing = tmp_path / "nvidia-smi"
+    listing.write_text("#!/bin/sh\necho 'GPU 0: a stand-in'\n")
+    listing.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    arguments = re.search(r"^python (-m pytest .*)", (ROOT / "docs/hardware.md").read_text(), re.MULTILINE)[1]
+    command = [sys.executable, *arguments.split(), "--setup-plan", "-p", "no:cacheprovider"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout
+    assert "skipped" not in done.stdout
