@@ -232,6 +232,14 @@ class Notebook:
     def save(self):
         self.page.evaluate("async () => { await jupyterapp.shell.currentWidget.context.save() }")
 
+    def save_and_close(self):
+        """Save until nothing is unsaved, since a late output would make JupyterLab ask instead of closing."""
+        self.page.evaluate("""async () => {
+            const tab = jupyterapp.shell.currentWidget
+            do await tab.context.save(); while (tab.model.dirty)
+            await new Promise(closed => { tab.disposed.connect(() => closed()); tab.close() })
+        }""")
+
     def resize_sidebar(self, width):
         box = self.sidebar.bounding_box()
         self.page.mouse.move(box["x"] - 1, 400)

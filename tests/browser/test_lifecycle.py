@@ -165,10 +165,9 @@ def test_it_follows_the_notebook_in_front_and_outlives_its_tab(open_notebook, dr
     assert first.isdisjoint(notebook.server.samplers())
     notebook.start(1)
     expect(notebook.panel).to_contain_text("▶")
-    notebook.save()
+    notebook.save_and_close()
 
     other = notebook.server.write("import gpuwidget as gw\ngw.watch(simulate='slice')")
-    notebook.command("application:close")
     notebook.command("docmanager:open", path=other)
     expect(notebook.sidebar).to_contain_text(f"Watch the GPUs of {other.removesuffix('.ipynb')}")
     notebook.wait_for_kernel()
