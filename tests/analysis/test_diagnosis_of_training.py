@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.standin.training import line_of, record_training
+from tests.standin.training import AT_REST, line_of, record_training
 
 pytestmark = pytest.mark.needs("torch")
 
@@ -38,7 +38,7 @@ def record(path, *, ranks=1, **blanks):
 
 
 def test_a_line_in_a_worker_and_a_checkpoint_are_named_the_larger_first(driver, path):
-    driver.gpu(throttle=0)
+    driver.gpu(**AT_REST)
     disk = "class Disk:\n    def write(self, part): time.sleep(len(part) > 1000); return len(part)\n    flush = int"
     save = "loss.item(); number % 10 or torch.save(torch.zeros(999), Disk())  # save"
     run, said = record(path, setup=disk, steps=20, load=0.1, step=0.04, workers=1, then=save)
@@ -50,8 +50,8 @@ def test_a_line_in_a_worker_and_a_checkpoint_are_named_the_larger_first(driver, 
 
 
 def test_a_slow_rank_is_named_although_the_other_gpu_is_the_busier(driver, path):
-    driver.gpu(throttle=0)
-    driver.gpu(throttle=0)
+    driver.gpu(**AT_REST)
+    driver.gpu(**AT_REST)
     setup = (
         'rank = int(os.environ["RANK"])\n'
         'torch.distributed.init_process_group("gloo", os.environ["MEETING"], rank=rank, world_size=2)'
@@ -66,6 +66,6 @@ def test_a_slow_rank_is_named_although_the_other_gpu_is_the_busier(driver, path)
 
 
 def test_a_loader_that_hides_behind_the_queue_is_no_fault_but_a_leak_is(driver, path):
-    driver.gpu(throttle=0)
+    driver.gpu(**AT_REST)
     run, _ = record(path, steps=40, load=0.01, step=0.25, then="gpu.allocate(200 << 20)")
     assert [one.code for one in run.findings() if one.cause != "startup"] == ["memory-growth"]

@@ -7,8 +7,11 @@ from pathlib import Path
 
 import gpuwidget as gw
 from tests.helpers import cli
+from tests.standin.driver import LOAD
 
 ROOT = Path(__file__).parents[2]
+AT_REST = dict.fromkeys(LOAD, 0) | {"power": 80, "temperature": 40, "sm_clock": 1980}
+"""A device's values until the program reaches it. A load during a slow import of torch would count as its work."""
 
 
 def record_training(path, code, *flags, ranks=1, status=0):

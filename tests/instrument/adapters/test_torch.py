@@ -8,7 +8,7 @@ import pytest
 import gpuwidget as gw
 from tests.instrument.sink import amounts, by_phase
 from tests.recording.programs import finish, program
-from tests.standin.training import line_of, record_training
+from tests.standin.training import AT_REST, line_of, record_training
 
 pytestmark = pytest.mark.needs("torch")
 
@@ -93,7 +93,7 @@ def test_a_spike_is_kept_when_the_program_resets_the_peaks_and_a_full_slice_is_r
 
 
 def test_ranks_are_known_with_their_spawned_workers_and_their_wait_for_each_other(driver, path):
-    driver.gpu(), driver.gpu()
+    driver.gpu(**AT_REST), driver.gpu(**AT_REST)
     code = """
         import os, time, torch
         from tests.standin import gpu

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.instrument.sink import by_phase
-from tests.standin.training import line_of, record_training
+from tests.standin.training import AT_REST, line_of, record_training
 
 pytestmark = pytest.mark.needs("torch")
 
@@ -15,7 +15,7 @@ def totals(run):
 
 @pytest.mark.needs("transformers", "accelerate")
 def test_the_trainer_of_transformers_with_accumulation_evaluation_and_a_resumed_run(driver, path):
-    driver.gpu()
+    driver.gpu(**AT_REST)
     code = """
         import time, torch
         from transformers import Trainer, TrainingArguments
@@ -66,7 +66,7 @@ def test_the_trainer_of_transformers_with_accumulation_evaluation_and_a_resumed_
 
 @pytest.mark.needs("lightning")
 def test_lightning_with_two_optimizers_validation_and_a_resumed_run(driver, path):
-    driver.gpu()
+    driver.gpu(**AT_REST)
     code = """
         import lightning, torch, gpuwidget as gw
         from torch.utils.data import DataLoader
