@@ -221,6 +221,8 @@ def _read(file: pq.ParquetFile, path: Path, wanted: Iterable[str], *, use_thread
 
 def is_other_parquet(path: Path) -> bool:
     """Whether this is a sound Parquet file of something else. A damaged one may have been a recording."""
+    if files.is_recording(path):  # Finding our mark in a footer takes a tenth of the time of parsing one.
+        return False
     with suppress(*_DAMAGE):
         return _KEY not in (_footer(_source(path)).metadata or {})
     return False

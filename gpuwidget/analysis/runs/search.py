@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from gpuwidget.errors import Error
-from gpuwidget.recording import files, storage
+from gpuwidget.recording import storage
 from gpuwidget.text import is_url
 
 _SUFFIXES = (".parquet", ".journal")
@@ -42,8 +42,7 @@ def _may_be_a_run(path: Path) -> bool:
     is_special = os.path.exists(path) and not os.path.isfile(path)  # noqa: PTH110, PTH113
     if path.name.startswith(".") or is_special:
         return False
-    # Finding our mark in a footer takes a tenth of the time of parsing one.
-    return path.suffix == ".journal" or files.is_recording(path) or not storage.is_other_parquet(path)
+    return path.suffix == ".journal" or not storage.is_other_parquet(path)
 
 
 def matches(source: str | os.PathLike[str]) -> list[Path] | None:
